@@ -1,0 +1,52 @@
+"""Users' source text, from a path or given directly."""
+
+import codecs
+import os
+from pathlib import Path
+
+MAX_SOURCE_BYTES = 1 << 20
+
+Source = str | os.PathLike[str]
+
+
+def as_path(source: Source) -> Path | None:
+    """The path that `source` names, or None where it is the text itself."""
+    if not isinstance(source, str | os.PathLike):
+        raise TypeError(f"Expected a path or source text, not {type(source).__name__}.")
+    if isinstance(source, str):
+        if "\n" in source or "\r" in source or not source.strip():
+            return None
+        if any(mark in source for mark in "{;=") and not os.path.isfile(source):  # noqa: PTH113 (too long a name is False)
+            return None
+    return Path(source).expanduser()
+
+
+def read(path: Path) -> str:
+    """A text file in any encoding that editors save."""
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder. Name a file in it.")
+    if not path.exists():
+        raise FileNotFoundError(f"There is no file {path}. Check the path; the working folder is {Path.cwd()}.")
+    with path.open("rb") as file:
+        data = file.read(MAX_SOURCE_BYTES + 1)
+    _check_size(len(data), str(path))
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return normalised(data.decode("utf-16", errors="replace"))
+    if b"\0" in data:
+        raise ValueError(f"{path} is not a text file. Save the source as UTF-8.")
+    try:
+        return normalised(data.decode("utf-8"))
+    except UnicodeDecodeError:
+        return normalised(data.decode("cp1252", errors="replace"))
+
+
+def normalised(text: str) -> str:
+    """Text without a byte-order mark, with Unix line ends."""
+    _check_size(len(text), "The source")
+    text = text.encode(errors="replace").decode()  # a lone surrogate could not be written to a file
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _check_size(size: int, what: str) -> None:
+    if size > MAX_SOURCE_BYTES:
+        raise ValueError(f"{what} is over the limit of 1 MiB. Move generated code or data out of it.")

@@ -1,0 +1,91 @@
+"""Source as people really save it: in a tool call, in a Markdown fence, under a title."""
+
+import ast
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+MAX_TITLE_LINES = 10
+
+_FENCE = re.compile(r"^[ \t]*(?:```|~~~)[^\n]*\n(.*?)(?:^[ \t]*(?:```|~~~)|\Z)", re.MULTILINE | re.DOTALL)
+_CODE = re.compile(
+    r"""\s*(?:
+        [#@/*]|%%|[rbfu]?["']|__\w+__
+      | (?:import|class|def|async|try|if|for|with|while)\b | from\s+[\w.]+\s+import\b
+      | (?:template|typedef|using|namespace|struct|enum|extern|static|inline|const|constexpr)\b
+      | (?:void|bool|int|unsigned|long|float|double|auto|size_t)\s | \w+::
+      | [\w.]+(?:\(|\[|\s*(?::\s*\w+\s*|,[\w, ]+)?=)
+      | .*[;{]\s*$
+    )""",
+    re.VERBOSE,
+)
+
+
+@dataclass(frozen=True)
+class Code:
+    """`first_line` is the line of the user's file on which `text` starts."""
+
+    text: str
+    first_line: int = 1
+    notes: tuple[str, ...] = ()
+
+
+def unwrap(text: str) -> Code:
+    """The code inside whatever surrounds it."""
+    if not text.lstrip().startswith("%%") and not _is_program(text):
+        if (inner := _tool_call(text)) is not None:
+            note = "Read the kernel_code of a tool call; line numbers count from its start."
+            code = _unfenced(inner.replace("\r\n", "\n"))
+            return Code(code.text, code.first_line, (note, *code.notes))
+        return _unfenced(text)
+    return _untitled(Code(text))
+
+
+def _is_program(text: str) -> bool:
+    """Valid Python may hold fences and JSON in its strings, which must stay there."""
+    try:
+        return any(isinstance(node, ast.ClassDef | ast.FunctionDef) for node in ast.parse(text).body)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+
+
+def _tool_call(text: str) -> str | None:
+    start = re.search(r'(?:\[\s*)?\{\s*"', text)
+    if not start or "kernel_code" not in text:
+        return None
+    try:
+        return _kernel_code(json.JSONDecoder(strict=False).raw_decode(text, start.start())[0])
+    except (ValueError, RecursionError) as error:
+        if not re.search(r'"kernel_code\\?"\s*:', text):
+            return None
+        raise ValueError(
+            f"This looks like a tool call, but its JSON is broken ({error}). Copy the whole call, or its code alone."
+        ) from None
+
+
+def _kernel_code(value: Any) -> str | None:
+    if isinstance(value, str):  # some APIs give a call's arguments as JSON within a string
+        return _tool_call(value) if value.lstrip().startswith("{") else None
+    if isinstance(value, dict):
+        if isinstance(code := value.get("kernel_code"), str):
+            return code.encode(errors="replace").decode()
+        value = list(value.values())
+    return next(filter(None, map(_kernel_code, value)), None) if isinstance(value, list) else None
+
+
+def _unfenced(text: str) -> Code:
+    blocks = [] if _is_program(text) else [block for block in _FENCE.finditer(text) if block[1].strip()]
+    if not blocks:
+        return _untitled(Code(re.sub(r"\n```\s*\Z", "\n", text)))
+    # Of several blocks, an answer's last complete one is its final word.
+    best = max(reversed(blocks), key=lambda block: ("class ModelNew" in block[1], "__global__" in block[1]))
+    return _untitled(Code(best[1], text.count("\n", 0, best.start(1)) + 1))
+
+
+def _untitled(code: Code) -> Code:
+    lines = code.text.split("\n")
+    start = next((i for i, line in enumerate(lines[: MAX_TITLE_LINES + 1]) if _CODE.match(line[:200])), 0)
+    titles = [line.strip() for line in lines[:start] if line.strip()]
+    notes = (f"Skipped the title above the code: {titles[0][:80]}",) if titles else ()
+    return Code("\n".join(lines[start:]), code.first_line + start, notes)

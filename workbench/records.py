@@ -1,0 +1,151 @@
+"""What a run leaves behind: plain, frozen data, one type for each stage's outcome."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from .candidate import Candidate
+from .problem import Problem
+
+FORMAT = 1
+
+VerdictName = Literal["correct", "incorrect", "compile_error", "runtime_error", "timeout", "untested", "built"]
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """A message about one line of the user's cell or file, or of the header that `file` names."""
+
+    line: int | None
+    message: str
+    severity: Literal["error", "warning"] = "error"
+    file: str | None = None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    name: VerdictName
+    cause: str
+    reason: str
+    diagnostics: tuple[Diagnostic, ...] = ()
+    log: str = ""
+
+
+class Stop(BaseException):
+    """Ends a job with a verdict. A candidate's own `except Exception` cannot swallow it."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        super().__init__(verdict.reason)
+        self.verdict = verdict
+
+
+@dataclass(frozen=True)
+class Parameter:
+    type: str
+    name: str
+    size_bytes: int
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One compiled kernel. `instances` are the template spellings, as `tile<float, 64>`, that gave it."""
+
+    name: str
+    symbol: str
+    registers: int
+    shared_bytes: int
+    stack_bytes: int
+    spill_store_bytes: int
+    spill_load_bytes: int
+    parameters: tuple[Parameter, ...] = ()
+    instances: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Build:
+    """One compilation: device code alone (`nvcc`), or an extension by PyTorch's own build (`stock`)."""
+
+    route: Literal["nvcc", "stock"]
+    arch: str
+    nvcc: str
+    build_s: float
+    kernels: tuple[Kernel, ...] = ()
+    defines: dict[str, int] = field(default_factory=dict)
+    warnings: tuple[Diagnostic, ...] = ()
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """Where a run was made. `sizes` differ from the problem's when a CPU used its small sizes."""
+
+    device: str
+    sizes: dict[str, Any]
+    torch: str
+    cuda: str | None
+
+
+@dataclass(frozen=True)
+class Error:
+    """Distance from the oracle, relative to the output's own scale: in norm, and at the worst element."""
+
+    l2: float
+    element: float
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One set of inputs. The errors are None where the outputs could not be compared."""
+
+    name: str
+    status: Literal["passed", "failed", "skipped"]
+    error: Error | None = None
+    reference_error: Error | None = None
+    allowed: Error | None = None
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Check:
+    oracle: str
+    trials: tuple[Trial, ...]
+
+    @property
+    def decisive(self) -> Trial | None:
+        """The trial that failed, or else the one on the problem's own inputs."""
+        return max(self.trials, key=lambda trial: trial.status == "failed", default=None)
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Medians of paired samples. `launch_us` is the host's time in one call, which the others leave out."""
+
+    baseline: str
+    time_us: float
+    reference_us: float
+    speedup: float
+    speedup_interval: tuple[float, float]
+    launch_us: float
+    samples_us: tuple[float, ...]
+    reference_samples_us: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        if not all(value > 0 for value in (self.time_us, self.reference_us, self.speedup, *self.speedup_interval)):
+            raise ValueError("record.timing holds a time or a ratio that is not positive")
+
+
+@dataclass(frozen=True)
+class Record:
+    """One run. `stages_s` is the wall time spent in each stage, as the user waited for it."""
+
+    created: str
+    problem: Problem | None
+    candidate: Candidate
+    verdict: Verdict
+    device: str
+    conditions: Conditions | None = None
+    builds: tuple[Build, ...] = ()
+    check: Check | None = None
+    timing: Timing | None = None
+    output: str = ""
+    notes: tuple[str, ...] = ()
+    stages_s: dict[str, float] = field(default_factory=dict)
+    format: int = FORMAT

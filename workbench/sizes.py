@@ -1,0 +1,101 @@
+"""A problem's sizes are its top-level assignments. This module reads and overrides them."""
+
+import ast
+import contextlib
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+SMALL = "SMALL_SIZES"
+
+# An assignment made of these nodes alone can be evaluated without running any of the user's code.
+_ARITHMETIC = (
+    *(ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Constant, ast.Name, ast.Tuple, ast.List, ast.Starred),
+    *(ast.BinOp, ast.UnaryOp, ast.Subscript, ast.Slice, ast.operator, ast.unaryop, ast.expr_context),
+)
+
+
+def override(source: str, overrides: Mapping[str, Any]) -> str:
+    """Follow each assignment of a size with one of its new value, so that derived sizes follow.
+
+    The addition goes on the same line, so tracebacks keep the file's own line numbers.
+    """
+    if not overrides:
+        return source
+    declared = _evaluate(source)
+    lines = [line.encode() for line in source.split("\n")]  # ast counts columns in UTF-8 bytes
+    for statement, names in reversed(list(_assignments(source))):
+        addition = ""
+        for name in (name for name in names if name in overrides):
+            value = overrides[name]
+            if isinstance(value, list) and not isinstance(declared.get(name), list):
+                value = tuple(value)
+            addition += f"; {name} = {value!r}"
+        row, column = (statement.end_lineno or 1) - 1, statement.end_col_offset
+        lines[row] = lines[row][:column] + addition.encode() + lines[row][column:]
+    return b"\n".join(lines).decode()
+
+
+def resolve(source: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Every size that plain arithmetic gives, with the overrides applied."""
+    values = _evaluate(override(source, overrides))
+    return {name: _as_json(value) for name, value in values.items() if _is_size(value)}
+
+
+def small(source: str) -> dict[str, Any]:
+    """The overrides that the problem declares for a CPU."""
+    for statement, names in _assignments(source):
+        if names == [SMALL] and statement.value:
+            try:
+                return dict(_as_json(ast.literal_eval(statement.value)))
+            except (ValueError, TypeError):
+                raise ValueError(f'{SMALL} must be a dict of literals, such as {{"rows": 32}}.') from None
+    return {}
+
+
+def checked(source: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The overrides as JSON values. Raises ValueError for any that the problem could not take."""
+    if not isinstance(overrides, Mapping):
+        raise TypeError(f'sizes must be a dict, such as {{"rows": 1024}}, not {overrides!r}.')
+    known = dict.fromkeys(name for _, names in _assignments(source) for name in names if name != SMALL)
+    declared = _evaluate(source)
+    result = {}
+    for name, given in overrides.items():
+        if name not in known:
+            raise ValueError(f"The problem has no size {name!r}. Its sizes are: {', '.join(known) or 'none'}.")
+        value = given.tolist() if hasattr(given, "tolist") else given  # NumPy's numbers
+        if not _is_size(value):
+            raise ValueError(f"The size {name} must be a number or a tuple of numbers, not {given!r}.")
+        result[name] = _as_json(value)
+        if type(declared.get(name)) is int and type(value) is float and value.is_integer():
+            result[name] = int(value)  # 1e6
+    return result
+
+
+def _assignments(source: str) -> Iterator[tuple[ast.Assign | ast.AnnAssign | ast.AugAssign, list[str]]]:
+    for statement in ast.parse(source).body:
+        if isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign):
+            names = (node for node in ast.walk(statement) if isinstance(node, ast.Name))
+            yield statement, [node.id for node in names if isinstance(node.ctx, ast.Store)]
+
+
+def _evaluate(source: str) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for statement, names in _assignments(source):
+        with contextlib.suppress(Exception):  # such as a size derived from one that a call gave
+            if all(isinstance(node, _ARITHMETIC) for node in ast.walk(statement)):
+                exec(compile(ast.Module([statement], []), "<sizes>", "exec"), {}, values)
+                continue
+        for name in names:
+            values.pop(name, None)
+    return values
+
+
+def _is_size(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return all(_is_size(item) for item in value)
+    return isinstance(value, int | float) and abs(value) < float("inf")
+
+
+def _as_json(value: Any) -> Any:
+    return json.loads(json.dumps(value))
