@@ -1,0 +1,141 @@
+"""Compiles device code alone. Without torch's headers, nvcc needs about half a second."""
+
+import re
+import shlex
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ..candidate import Candidate
+from ..records import Build, Diagnostic, Kernel, Parameter
+from . import cache, diagnostics, headers, process, resources, toolchain
+from .outline import Outline, outline
+from .symbols import demangle, plain_name, split_list, split_signature
+
+SOURCE_NAME = "cell.cu"
+_PROBES = Path(__file__).with_name("probes.cuh")
+
+# Headers that a cell need not include. The large ones are read only by cells that seem to use them.
+_ALWAYS = ("cassert", "cfloat", "climits", "cstdint", "cstdio")
+_ON_USE = {"cuda_fp16.h": r"\b(__half\w*|half2?|__\w+2half\w*)\b", "cuda_bf16.h": r"bfloat16"}
+
+# load_inline turns off the operators of the half types, which cells may use.
+HALF_OPERATORS = tuple(
+    f"-U__CUDA_NO_{name}__"
+    for name in ("HALF_OPERATORS", "HALF2_OPERATORS", "HALF_CONVERSIONS", "BFLOAT16_CONVERSIONS")
+)
+
+
+@dataclass(frozen=True)
+class Image:
+    """Machine code, and what is known about it."""
+
+    cubin: bytes
+    build: Build
+
+
+def implicit_includes(cell: Candidate) -> str:
+    text = "\n".join([cell.source, *cell.headers.values(), *cell.flags])
+    used = [header for header, pattern in _ON_USE.items() if re.search(pattern, text)]
+    return "".join(f"#include <{header}>\n" for header in (*_ALWAYS, *used))
+
+
+def language_flags(cell: Candidate) -> list[str]:
+    standard = [] if any(re.match(r"--?std\b", flag) for flag in cell.flags) else ["-std=c++17"]
+    return [*standard, "--expt-relaxed-constexpr", *cell.flags]
+
+
+def cell_outline(cell: Candidate) -> Outline:
+    return outline([*cell.headers.values(), cell.cuda], cell.flags)
+
+
+def launcher_arguments(cell: Candidate) -> dict[str, Any]:
+    """The `load_inline` call that builds a cell with C++ launchers."""
+    declared = cell_outline(cell)
+    return {
+        "name": "cell",
+        "cpp_sources": "\n".join([*declared.aliases, *declared.launchers.values()]),
+        "cuda_sources": implicit_includes(cell) + headers.inlined(cell.cuda, cell.headers).strip("\n") + "\n",
+        "functions": list(declared.launchers),
+        "extra_cuda_cflags": [*HALF_OPERATORS, *map(shlex.quote, _absolute_includes(list(cell.flags)))],
+    }
+
+
+def compile_cell(cell: Candidate, arch: str, instances: Sequence[tuple[str, int | None]] = ()) -> Image:
+    """`instances` are the kernel templates to instantiate, each with the line that asks for it."""
+    started, tools, declared = time.perf_counter(), toolchain.find(), cell_outline(cell)
+    probed = [*instances, *((name, None) for name in declared.c_kernels.values())]
+    text = f'{implicit_includes(cell)}#line 1 "{SOURCE_NAME}"\n{cell.cuda}\n\n{_probes(probed, declared.macros)}'
+    flags = ["-lineinfo", resources.REPORT_FLAG, *_absolute_includes(language_flags(cell))]
+    if not toolchain.names_arch(cell.flags):
+        flags.append(f"-arch={arch}")
+
+    def locate(file: str, line: int) -> tuple[str | None, int] | None:
+        name = file.removeprefix("./").removeprefix("headers/")
+        return (name, line) if name in cell.headers else (None, line) if name == SOURCE_NAME else None
+
+    def fill(folder: Path) -> None:
+        headers.write(cell.headers, folder / "headers")
+        (folder / SOURCE_NAME).write_text(text, encoding="utf-8")
+        succeeded, log = process.run([*tools.nvcc, "-cubin", "--keep", "-Iheaders", *flags, SOURCE_NAME], folder)
+        if not succeeded:
+            raise diagnostics.failure(diagnostics.with_ptx_placed(log, folder / "cell.ptx"), locate)
+        if not all((folder / f"cell.{kind}").exists() for kind in ("ptx", "cubin")):
+            raise diagnostics.BuildError((Diagnostic(None, "With these flags nvcc makes no machine code."),), log)
+        (folder / "log").write_text(log, encoding="utf-8")
+        for preprocessed in folder.glob("*.ii"):
+            preprocessed.unlink()
+
+    outside = list(headers.fingerprint([text, *cell.headers.values()], headers.search_folders(flags)))
+    folder = cache.entry("cubin", (text, flags, cell.headers, outside, tools.identity), fill)
+    log, ptx = (folder / "log").read_text("utf-8"), (folder / "cell.ptx").read_text("utf-8", errors="replace")
+    defines = {name: int(value or 0) for name, value in re.findall(r"workbench_define_(\w+)(?: = (-?\d+))?;", ptx)}
+    spellings = [_with_values(name, defines) for name, _ in probed]
+    kernels = tuple(_described(kernel, ptx, spellings, declared) for kernel in resources.kernels(log))
+    elapsed_s, warnings = time.perf_counter() - started, diagnostics.warnings(log, locate)
+    build = Build("nvcc", resources.target(log) or arch, tools.version, elapsed_s, kernels, defines, warnings)
+    return Image((folder / "cell.cubin").read_bytes(), build)
+
+
+def _absolute_includes(flags: list[str]) -> list[str]:
+    """nvcc runs in the cache, not in the user's folder."""
+    folders = [f"-I{folder.absolute()}" for folder in headers.search_folders(flags) if not folder.is_absolute()]
+    return [*flags, *folders]
+
+
+def _probes(kernels: Sequence[tuple[str, int | None]], macros: list[str]) -> str:
+    text = '#line 1 "probes"\n' + _PROBES.read_text()
+    text += "".join(f"#ifdef {name}\nWORKBENCH_DEFINE({name})\n#endif\n" for name in macros)
+    for index, (name, line) in enumerate(kernels):
+        text += f'#line {line or 1} "{SOURCE_NAME if line else "probes"}"\nWORKBENCH_KERNEL({index}, {name})\n'
+    return text
+
+
+def _with_values(instance: str, defines: dict[str, int]) -> str:
+    """`tile<float, BLOCK>` as Python will ask for it: `tile<float, 64>`."""
+    name, bracket, arguments = instance.partition("<")
+    values = [str(defines.get(argument, argument)) for argument in split_list(arguments[:-1])]
+    return f"{name}<{', '.join(values)}>" if bracket else name
+
+
+def _described(kernel: Kernel, ptx: str, spellings: list[str], declared: Outline) -> Kernel:
+    """Add the parameters: types from a mangled name, sizes from the PTX, names from the source."""
+    signature, instances = demangle(kernel.symbol), []
+    types = split_signature(signature)[1]
+    for probe in re.findall(r"\b_Z16workbench_kernel\w+", ptx):
+        index, pointer_type, address = split_list(demangle(probe).partition("<")[2][:-1])
+        spelling = spellings[int(index)]
+        if address == f"&({signature})" or plain_name(spelling) == kernel.symbol:
+            types = split_signature(pointer_type)[1]
+            instances += [spelling] * ("<" in spelling)
+    layout = re.findall(
+        rf"\n\t\.param[^\n]*?\.[a-z](\d+) [^\n]*?\b{re.escape(kernel.symbol)}_param_(\d+)(?:\[(\d+)\])?", ptx
+    )
+    sizes = {int(position): int(bits) // 8 * int(count or 1) for bits, position, count in layout}
+    if len(types) != len(sizes):  # an `extern "C"` kernel that a macro made
+        types = ["?"] * len(sizes)
+    names = declared.parameter_names.get((plain_name(kernel.name), len(types)), [""] * len(types))
+    parameters = tuple(Parameter(kind, name, sizes[i]) for i, (kind, name) in enumerate(zip(types, names, strict=True)))
+    return replace(kernel, parameters=parameters, instances=tuple(dict.fromkeys(instances)))

@@ -1,0 +1,106 @@
+"""A compiler's log as messages on the user's own lines."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from ..records import Diagnostic, Verdict
+
+MAX_DIAGNOSTICS = 20
+MAX_LOG_CHARACTERS = 20_000
+
+# Maps a file and line that a compiler names to the user's header (or None) and line; None if it is not theirs.
+Locate = Callable[[str, int], tuple[str | None, int] | None]
+
+# Unicode's quotes, dashes, spaces, invisible marks and mathematical signs.
+_LOOKALIKE_CATEGORIES = ("Pi", "Pf", "Pd", "Zs", "Cf", "Sm")
+
+_PLACE = r"(?P<file>[^\s:(][^:(]*)(?:\((?P<edg>\d+)\)|:(?P<gnu>\d+)(?::\d+)?)"
+_PLACED = re.compile(rf"{_PLACE}: (?:fatal |catastrophic )?(?P<severity>error|warning)(?: #[\w-]+)?: (?P<message>.*)")
+_UNPLACED = re.compile(
+    r"(?:nvcc|ptxas|nvlink|cicc|cc1plus|[\w/.-]*(?:\+\+|gcc|ld))(?: \S+, line \d+;|:)? *"
+    r"(?:(?:fatal error|error|fatal) *: |(?=cannot find))(?P<message>.*)"
+)
+_REQUESTED_AT = re.compile(
+    r"at line (?P<line>\d+)(?: of (?P<of>\S+))?|(?:^|from )(?P<file>[^\s:]+):(?P<gnu>\d+)(?:[:,]$|:\d+: +required)"
+)
+
+
+class BuildError(RuntimeError):
+    """Source that did not compile. `diagnostics` are on its own lines; `log` is the compiler's output."""
+
+    def __init__(self, diagnostics: tuple[Diagnostic, ...], log: str = "", cause: str = "compiler") -> None:
+        first = diagnostics[0]
+        place = f"{f'{first.file}, line' if first.file else 'Line'} {first.line}: " if first.line else ""
+        super().__init__(place + first.message)
+        self.diagnostics, self.log, self.cause = diagnostics, log[:MAX_LOG_CHARACTERS], cause
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict("compile_error", self.cause, str(self), self.diagnostics, self.log)
+
+
+def failure(log: str, locate: Locate) -> BuildError:
+    errors = [found for found in parse(log, locate) if found.severity == "error"]
+    last_words = log.strip().rpartition("\n")[2] or "The compiler failed without a message."
+    return BuildError(tuple(errors[:MAX_DIAGNOSTICS]) or (Diagnostic(None, last_words),), log)
+
+
+def warnings(log: str, locate: Locate) -> tuple[Diagnostic, ...]:
+    """Only those on the user's lines."""
+    return tuple([found for found in parse(log, locate) if found.line][:MAX_DIAGNOSTICS])
+
+
+def parse(log: str, locate: Locate) -> list[Diagnostic]:
+    """An error inside a library's template is moved to the user's line that asked for the template."""
+    found: list[Diagnostic] = []
+    requested = None
+    for text in log.split("\n"):
+        if match := _PLACED.match(text[:2000]):
+            severity = "error" if match["severity"] == "error" else "warning"
+            place = locate(match["file"], int(match["edg"] or match["gnu"]))
+            file, line = place or (requested if severity == "error" else None) or (None, None)
+            found.append(
+                Diagnostic(line, match["message"].strip(), "error" if severity == "error" else "warning", file)
+            )
+        elif match := _UNPLACED.match(text[:2000]):
+            found.append(Diagnostic(None, match["message"].strip()))
+        elif match := _REQUESTED_AT.search(text[-2000:]):
+            if match["gnu"]:  # g++ tells before the error, nvcc after it
+                requested = locate(match["file"], int(match["gnu"])) or requested
+            elif found and found[-1].line is None and found[-1].severity == "error":
+                file, line = locate(match["of"] or "", int(match["line"])) or (None, None)
+                found[-1] = replace(found[-1], file=file, line=line)
+    return list(dict.fromkeys(found))
+
+
+def with_ptx_placed(log: str, ptx_path: Path) -> str:
+    """ptxas names lines of the PTX. Its `.loc` directives lead back to the inline assembly in the source."""
+    ptx = ptx_path.read_text("utf-8", errors="replace") if ptx_path.exists() else ""
+    names = dict(re.findall(r'^\s*\.file\s+(\d+) "(.*?)"', ptx, re.MULTILINE))
+
+    def placed(error: re.Match[str]) -> str:
+        places = re.findall(r"\.loc\s+(\d+) (\d+)", "\n".join(ptx.split("\n")[: int(error[1])]))
+        if not places or places[-1][0] not in names:
+            return error[0]
+        return f"{names[places[-1][0]].removeprefix(f'{ptx_path.parent}/')}({places[-1][1]}): error: "
+
+    return re.sub(
+        r"^ptxas \S+, line (\d+); (?:error|fatal) *: ", placed, log, count=MAX_DIAGNOSTICS, flags=re.MULTILINE
+    )
+
+
+def name_stray_character(verdict: Verdict, line_text: Callable[[int, str | None], str]) -> Verdict:
+    """Slides and word processors swap in characters that look right, and compilers' messages do not help."""
+    if verdict.name != "compile_error" or not (first := verdict.diagnostics[0]).line:
+        return verdict
+    code = re.split(r"//|#\s", line_text(first.line, first.file))[0]
+    strays = (char for char in code if not char.isascii())
+    stray = next((char for char in strays if unicodedata.category(char) in _LOOKALIKE_CATEGORIES), None)
+    if stray is None or not re.search(r"character|token|stray", first.message):
+        return verdict
+    name = unicodedata.name(stray).lower()
+    message = f"This line holds a {name} (U+{ord(stray):04X}), as pasted from slides. Retype it in plain ASCII."
+    return BuildError((replace(first, message=message),), verdict.log, "stray_character").verdict

@@ -1,0 +1,84 @@
+"""What a cell's CUDA part offers to its Python part: kernels, launchers and integer macros."""
+
+import re
+from dataclasses import dataclass, field
+
+from .declarations import Declaration, Unit, Unreadable, parameter_name
+from .lexer import Token, directive_tokens, tokens
+
+_INTEGER = re.compile(r"(?:0[xX][0-9a-fA-F']+|0[bB][01']+|[0-9']+)[uUlL]*")
+_OPERATORS = frozenset("+-*/%<>=!&|^~?:()")
+
+
+@dataclass
+class Outline:
+    parameter_names: dict[tuple[str, int], list[str]] = field(default_factory=dict)  # by kernel and their count
+    templates: dict[str, str] = field(default_factory=dict)  # the qualified name of each kernel template
+    c_kernels: dict[str, str] = field(default_factory=dict)  # likewise of each `extern "C"` kernel
+    launchers: dict[str, str] = field(default_factory=dict)  # the prototype of each function of tensors
+    aliases: list[str] = field(default_factory=list)  # the `using` lines that those prototypes may need
+    macros: list[str] = field(default_factory=list)  # those that expand to integer arithmetic
+
+
+def outline(texts: list[str], flags: tuple[str, ...] = ()) -> Outline:
+    """Text that cannot be read adds nothing: the compiler will say what is wrong with it."""
+    found = Outline()
+    defined_by_flags = "".join(f"#define {flag[2:].replace('=', ' ', 1)}\n" for flag in flags if flag.startswith("-D"))
+    directives = []
+    for text in (defined_by_flags, *texts):
+        directives += [token for token in tokens(text) if token.kind == "directive"]
+        try:
+            unit = Unit(text)
+            for declaration in unit.declarations():
+                _add(found, unit, declaration)
+        except Unreadable:
+            continue
+    found.macros = _integer_macros(directives)
+    return found
+
+
+def _add(found: Outline, unit: Unit, declaration: Declaration) -> None:
+    head, name = set(declaration.head), declaration.name
+    if not declaration.parameters or not declaration.body:
+        text = unit.text(declaration.first, declaration.last)
+        if re.match(r"(using|typedef)\b[^{]*\b(torch|at|c10|std)\b", text) and not declaration.scope:
+            found.aliases.append(text)
+    elif "__global__" in head:
+        names = [parameter_name(parameter) for parameter in unit.split_parameters(declaration.parameters)]
+        found.parameter_names[name, len(names)] = names
+        if declaration.is_template:
+            found.templates[name] = declaration.qualified_name
+        elif declaration.c_linkage:
+            found.c_kernels[name] = declaration.qualified_name
+    elif not (head & {"static", "inline", "__device__"} or declaration.is_template or declaration.scope):
+        prototype = unit.text(declaration.first, declaration.body[0] - 1)
+        if re.search(r"\bTensor\b", prototype) and f"::{name}" not in prototype.partition("(")[0]:
+            found.launchers[name] = prototype + ";"
+
+
+def _integer_macros(directives: list[Token]) -> list[str]:
+    """A macro counts if every definition of it is made of integers, operators and such macros."""
+    bodies: dict[str, list[list[Token]]] = {}
+    for words in map(directive_tokens, directives):
+        if len(words) >= 2 and words[0].text == "define":
+            takes_arguments = len(words) > 2 and words[2].text == "(" and words[2].start == words[1].end
+            bodies.setdefault(words[1].text, []).append([] if takes_arguments else words[2:])
+    integers: list[str] = []
+    while more := [
+        name
+        for name, definitions in bodies.items()
+        if name not in integers and all(_is_integer(body, integers) for body in definitions)
+    ]:
+        integers += more
+    return integers
+
+
+def _is_integer(body: list[Token], integers: list[str]) -> bool:
+    text = re.sub(r"sizeof \( (?:float|double|int|char|half|float[24]) \)", "1", " ".join(token.text for token in body))
+    shape = "".join(
+        "1" if _INTEGER.fullmatch(word) or word in integers else word if word in _OPERATORS else "x"
+        for word in text.split()
+    )
+    operand = r"[(+\-~!]*1\)*"
+    well_formed = re.fullmatch(rf"{operand}(?:[-+*/%<>=!&|^?:]{{1,2}}?{operand})*+", shape)
+    return bool(well_formed) and shape.count("(") == shape.count(")")

@@ -1,0 +1,45 @@
+"""Runs a compiler so that none of its processes outlives the caller, however the caller ends."""
+
+import os
+import signal
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+LIMIT_S = 900
+
+# nvcc leaves its own children running when it is killed. So a watcher shares their process group and holds a
+# pipe from the caller; when the pipe closes, it kills the group.
+_WATCHED = """
+exec 3<&0
+"$@" </dev/null 3<&- & job=$!
+(read _ <&3; kill -KILL 0) >/dev/null 2>&1 & watcher=$!
+wait $job; status=$?
+kill $watcher; wait $watcher 2>/dev/null
+exit $status
+"""
+
+
+def run(command: Sequence[str | Path], folder: Path) -> tuple[bool, str]:
+    """Whether the command succeeded, and all that it printed. Raises TimeoutExpired after `LIMIT_S`."""
+    watched, lifeline = os.pipe()
+    try:
+        with subprocess.Popen(
+            ["/bin/sh", "-c", _WATCHED, "sh", *command],
+            cwd=folder,
+            env=os.environ | {"LC_ALL": "C", "TMPDIR": str(folder)},
+            stdin=watched,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            process_group=0,
+        ) as process:
+            try:
+                output, _ = process.communicate(timeout=LIMIT_S)
+            finally:
+                if process.poll() is None:
+                    os.killpg(process.pid, signal.SIGKILL)
+                    process.wait()
+    finally:
+        os.close(watched)
+        os.close(lifeline)
+    return process.returncode == 0, output.decode(errors="replace")

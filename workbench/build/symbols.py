@@ -1,0 +1,52 @@
+"""C++ symbol names, made readable."""
+
+import ctypes
+import functools
+import re
+from collections.abc import Iterator
+
+
+@functools.lru_cache(maxsize=1024)
+def demangle(symbol: str) -> str:
+    """`void tile<float, 64>(float*)`, without the scopes that stand for internal linkage."""
+    if not symbol.startswith("_Z"):
+        return symbol
+    runtime = ctypes.CDLL("libstdc++.so.6")
+    function = runtime["__cxa_demangle"]
+    function.restype = ctypes.c_void_p
+    if not (address := function(symbol.encode(), None, None, None)):
+        return symbol
+    text = ctypes.string_at(address).decode()
+    runtime.free(ctypes.c_void_p(address))
+    return re.sub(r"\(anonymous namespace\)::|_INTERNAL_\w+::", "", text)
+
+
+def split_signature(signature: str) -> tuple[str, list[str]]:
+    """`void f<2>(float*, int)` gives `f<2>` and `[float*, int]`."""
+    if not signature.endswith(")"):
+        return signature, []
+    opening = max(index for index, char in _outermost(signature) if char == "(")
+    return signature[:opening].removeprefix("void "), split_list(signature[opening + 1 : -1])
+
+
+def split_list(text: str) -> list[str]:
+    """Split at the commas that no bracket encloses."""
+    commas = [index for index, char in _outermost(text) if char == ","]
+    parts = [text[start + 1 : end].strip() for start, end in zip([-1, *commas], [*commas, len(text)], strict=True)]
+    return [part for part in parts if part]
+
+
+def plain_name(name: str) -> str:
+    """`space::tile<float, 64>` gives `tile`."""
+    return name.partition("<")[0].rpartition("::")[2]
+
+
+def _outermost(text: str) -> Iterator[tuple[int, str]]:
+    brackets: list[str] = []
+    for index, char in enumerate(text):
+        if not brackets:
+            yield index, char
+        if char == "(" or (char == "<" and "(" not in brackets):  # within parentheses, `<` may compare
+            brackets.append(char)
+        elif brackets and brackets[-1] + char in ("()", "<>"):
+            brackets.pop()

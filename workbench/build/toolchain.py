@@ -1,0 +1,96 @@
+"""Finds an nvcc that matches the installed torch, without importing torch."""
+
+import functools
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+
+class ToolchainError(RuntimeError):
+    """This machine cannot compile CUDA."""
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    home: Path
+    version: str
+    host_compiler: str
+
+    @property
+    def nvcc(self) -> list[str]:
+        """The start of an nvcc command. Like PyTorch, it takes its host compiler from `CC`."""
+        return [
+            str(self.home / "bin" / "nvcc"),
+            *(["-ccbin", os.environ["CC"]] if os.environ.get("CC") else []),
+        ]
+
+    @property
+    def identity(self) -> tuple[str | None, ...]:
+        """Everything outside the source and its flags that can change what a build makes."""
+        settings = ("CC", "CXX", "NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "CPATH")
+        return str(self.home), self.version, self.host_compiler, *map(os.environ.get, settings)
+
+    def folders(self, kind: str) -> list[Path]:
+        """The `include` or `lib` folders: the toolkit's, as pip, conda or a system lays it out, then torch's."""
+        places = [self.home / kind, self.home / f"{kind}64", *self.home.glob(f"targets/*/{kind}")]
+        places += [place for package in _pip_folders() for place in sorted(package.glob(f"*/{kind}"))]
+        return list(dict.fromkeys(place for place in places if place.is_dir()))
+
+
+@functools.cache
+def find() -> Toolchain:
+    if sys.platform != "linux":
+        raise ToolchainError("Kernels build on Linux only; on Windows, use WSL2. Stored studies can be read here.")
+    if not shutil.which(compiler := os.environ.get("CXX", "g++")):
+        raise ToolchainError(f"nvcc needs a C++ compiler, and {compiler} was not found. Install g++.")
+    wanted, tried = torch_versions()[1], []
+    for home in dict.fromkeys(_homes()):
+        release = re.search(r" V(\d+\.\d+\.\d+)", _version_text(home / "bin" / "nvcc"))
+        if release and (wanted is None or release[1].split(".")[0] == wanted.split(".")[0]):
+            return Toolchain(home, release[1], _version_text(compiler).partition("\n")[0])
+        tried.append(f"{home} (CUDA {release[1]})" if release else str(home))
+    raise ToolchainError(
+        f"No nvcc{f' for CUDA {wanted}, which torch uses,' if wanted else ''} was found in: {', '.join(tried)}. "
+        "For CUDA 13, run `pip install 'cuda-toolkit[nvcc,nvvm,crt,cccl]' torch`; "
+        "otherwise install NVIDIA's toolkit and set CUDA_HOME."
+    )
+
+
+def torch_versions() -> tuple[str | None, str | None]:
+    """The version of torch, and of the CUDA that it was built for."""
+    spec = importlib.util.find_spec("torch")
+    text = Path(spec.origin).with_name("version.py").read_text() if spec and spec.origin else ""
+    found = dict(re.findall(r"^(__version__|cuda)\b.*= '(.+)'", text, re.MULTILINE))
+    return found.get("__version__"), found.get("cuda")
+
+
+def names_arch(flags: Sequence[str]) -> bool:
+    """Whether the user's flags choose the target themselves."""
+    return any(re.match(r"--?(arch|gencode|gpu-architecture|generate-code)\b", flag.strip()) for flag in flags)
+
+
+def _homes() -> Iterator[Path]:
+    for package in _pip_folders():
+        yield from sorted(package.glob("cu[0-9]*[0-9]"), reverse=True)
+    yield from (Path(os.environ[name]) for name in ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX") if os.environ.get(name))
+    yield Path("/usr/local/cuda")
+    if on_path := shutil.which("nvcc"):
+        yield Path(on_path).resolve().parent.parent
+
+
+def _pip_folders() -> list[Path]:
+    spec = importlib.util.find_spec("nvidia")
+    return [Path(folder) for folder in spec.submodule_search_locations or ()] if spec else []
+
+
+def _version_text(program: str | Path) -> str:
+    try:
+        return subprocess.run([program, "--version"], capture_output=True, text=True).stdout
+    except OSError:
+        return ""

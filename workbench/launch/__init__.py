@@ -1,0 +1,1 @@
+"""`kernel[grid, block](...)`: arguments checked against the signature, launched through the driver."""

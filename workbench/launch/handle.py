@@ -1,0 +1,74 @@
+"""The object that a kernel's name stands for in Python. It imports torch at the first launch."""
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from ..build.cell import template_argument
+from ..build.device import Image
+from ..records import Kernel
+
+if TYPE_CHECKING:
+    from .arguments import Signature
+    from .driver import LoadedCode
+
+
+class Code:
+    """An image, loaded once on each device that launches from it."""
+
+    def __init__(self, image: Image) -> None:
+        self.image = image
+        self.loaded: dict[int, LoadedCode] = {}
+
+
+class KernelHandle:
+    """`overloads` share one name. Only a template has `instantiate`, which takes its arguments as C++."""
+
+    def __init__(
+        self,
+        name: str,
+        code: Code,
+        overloads: list[Kernel],
+        instantiate: Callable[[str], "KernelHandle"] | None = None,
+    ) -> None:
+        self._name, self._code, self._overloads, self._instantiate = name, code, overloads, instantiate
+
+    def of(self, *arguments: object) -> "KernelHandle":
+        """An instance of this template, as in `tile.of("float", 64)`."""
+        if not self._instantiate:
+            raise TypeError(f"{self._name} is not a template. Launch it as {self._name}[grid, block](...).")
+        return self._instantiate(", ".join(map(template_argument, arguments)))
+
+    def __getitem__(self, configuration: Any) -> Callable[..., None]:
+        if not self._overloads:
+            raise TypeError(f'{self._name} is a template. Choose an instance, as in {self._name}.of("float", 64).')
+        return functools.partial(self._launch, configuration)
+
+    def __call__(self, *_: object) -> NoReturn:
+        raise TypeError(f"A kernel needs a grid and a block: {self._name}[grid, block](...).")
+
+    def __repr__(self) -> str:
+        return f"<kernel {self._name}>"
+
+    @functools.cached_property
+    def _signatures(self) -> list["Signature"]:
+        from .arguments import Signature
+
+        return [Signature(kernel) for kernel in self._overloads]
+
+    def _launch(self, configuration: Any, *values: object) -> None:
+        from . import arguments, driver
+
+        grid, block, shared_bytes = arguments.configuration(configuration)
+        device, refusals = driver.current_device(), []
+        for signature in self._signatures:
+            try:
+                packed = signature.pack(values, device)
+            except arguments.LaunchError as error:
+                refusals.append(str(error))
+                continue
+            if device.index not in self._code.loaded:
+                self._code.loaded[device.index] = driver.LoadedCode(self._code.image.cubin)
+            self._code.loaded[device.index].launch(signature.kernel.symbol, grid, block, shared_bytes, packed)
+            return
+        raise arguments.LaunchError(" ".join(refusals))

@@ -1,0 +1,52 @@
+"""How the C++ types of kernel parameters correspond to Python's and torch's."""
+
+import re
+from dataclasses import dataclass
+
+# Each scalar type's code in the `struct` module, and the dtypes of the tensors that a pointer to it takes.
+_BYTES = ("int8", "uint8", "bool")
+_SCALARS = {
+    "bool": ("?", ("bool",)),
+    "char": ("b", _BYTES),
+    "signed char": ("b", _BYTES),
+    "unsigned char": ("B", _BYTES),
+    "short": ("h", ("int16",)),
+    "unsigned short": ("H", ("uint16", "int16")),
+    "int": ("i", ("int32",)),
+    "unsigned int": ("I", ("uint32", "int32")),
+    "long": ("q", ("int64",)),
+    "long long": ("q", ("int64",)),
+    "unsigned long": ("Q", ("uint64", "int64")),
+    "unsigned long long": ("Q", ("uint64", "int64")),
+    "float": ("f", ("float32",)),
+    "double": ("d", ("float64",)),
+    "__half": ("e", ("float16",)),
+    "__nv_bfloat16": ("bfloat16", ("bfloat16",)),
+}
+_SIZES = {"bool": 1, "int8": 1, "uint8": 1, "float16": 2, "bfloat16": 2, "int16": 2, "uint16": 2}
+_SIZES |= {"float32": 4, "int32": 4, "uint32": 4, "float64": 8, "int64": 8, "uint64": 8}
+_VECTOR = re.compile(r"(u?)(char|short|int|long|longlong|float|double|__half|__nv_bfloat16)([1-4])(?:_\d+a)?")
+
+
+@dataclass(frozen=True)
+class Binding:
+    """`code` is a `struct` code, "bfloat16", "pointer" or "bytes". No `dtypes` means any tensor."""
+
+    code: str
+    dtypes: tuple[str, ...] = ()
+    alignment: int = 1
+
+
+def binding(cpp_type: str) -> Binding:
+    words = re.sub(r"\b(const|volatile|restrict|__restrict)\b", "", cpp_type).replace("*", " *").split()
+    if "*" not in words:
+        return Binding(_SCALARS.get(" ".join(words), ("bytes",))[0])
+    element = " ".join(words[:-1])
+    if element in _SCALARS:
+        return Binding("pointer", _SCALARS[element][1])
+    if vector := _VECTOR.fullmatch(element):
+        dtypes = _SCALARS["unsigned " * bool(vector[1]) + vector[2].replace("longlong", "long long")][1]
+        alignment = min(_SIZES[dtypes[0]] * {"1": 1, "2": 2, "3": 1, "4": 4}[vector[3]], 16)
+        # int4 and uint4 are the usual way to move 16 bytes of anything.
+        return Binding("pointer", () if vector[2] == "int" else dtypes, alignment)
+    return Binding("pointer")
