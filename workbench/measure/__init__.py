@@ -1,0 +1,1 @@
+"""The check and the timing. These modules run in the worker."""

@@ -1,0 +1,1 @@
+"""The process that runs a job, and the code that starts and watches it."""

@@ -1,0 +1,54 @@
+"""A worker's life: prepare the problem, wait as the spare, take one job, give one verdict."""
+
+import os
+import sys
+import time
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import torch
+
+from ..records import Stop
+from . import bench, failures, judge, printing
+from .link import Link
+from .protocol import RETIRED, Assignment, Setup
+
+# A spare that has waited this long exits, which is the only way to give all of its GPU memory back.
+IDLE_S = 120.0
+
+
+def live(channel: Connection, output: int) -> int:
+    """Returns the exit status."""
+    link = Link(channel)
+    setup: Setup = link.receive()
+    os.chdir(setup.folder)
+    sys.path[:] = setup.python_path
+    os.environ.clear()
+    os.environ.update(setup.environment)
+    printing.silence(1, 2)
+    torch.set_grad_enabled(False)
+    started, imported = time.time(), set(sys.modules)
+
+    try:
+        prepared = bench.prepare(setup, link) if setup.problem else None
+    except BaseException as error:
+        if not link.has_message(1.0):  # the cause may have passed by the time a job comes
+            return RETIRED
+        link.send(error.verdict if isinstance(error, Stop) else failures.of_problem(error))
+        return 0
+    if not link.has_message(IDLE_S) or _edited_since(started, set(sys.modules) - imported):
+        return RETIRED
+
+    assignment: Assignment = link.receive()
+    printing.capture(output)
+    verdict = judge.verdict(assignment, prepared, link)
+    printing.flush()
+    link.send(verdict)
+    return 0
+
+
+def _edited_since(moment: float, modules: set[str]) -> bool:
+    """Whether the user has changed a package that the problem imports, since the spare imported it."""
+    paths = (vars(sys.modules[name]).get("__file__") for name in modules if hasattr(sys.modules[name], "__dict__"))
+    own = (Path(path) for path in paths if isinstance(path, str) and "site-packages" not in path)
+    return any(path.exists() and moment < path.stat().st_mtime <= time.time() for path in own)

@@ -1,0 +1,75 @@
+"""An exception in the worker, as a verdict that says whose fault it is and what to look at."""
+
+import re
+import traceback
+
+import torch
+
+from ..build.diagnostics import BuildError
+from ..build.toolchain import ToolchainError
+from ..launch.arguments import LaunchError
+from ..launch.driver import NoGpuError
+from ..measure import reference
+from ..records import Diagnostic, Verdict
+from . import loading, verdicts
+
+# The driver's words, our cause, and what usually lies behind it.
+_CUDA_FAULTS = (
+    ("illegal memory access", "illegal_access", "A kernel read or wrote outside its memory. Check its indices."),
+    ("misaligned address", "misaligned_access", "A float4 or other vector must lie at a multiple of its size."),
+    ("device-side assert", "device_assert", "An assert in a kernel failed."),
+    ("illegal instruction", "illegal_instruction", "A kernel trapped, or used an instruction that this GPU lacks."),
+    ("launch failure", "launch_failure", "A kernel trapped or faulted."),
+    ("no kernel image", "wrong_architecture", "It was built for another GPU. Remove the architecture flag."),
+    ("invalid configuration", "launch_refused", "Check the grid and the block against the GPU's limits."),
+    ("too many resources", "launch_refused", "The block needs too many registers. Use fewer threads."),
+    ("invalid argument", "launch_refused", "Check the grid, the block and the shared memory of each launch."),
+)
+_NEEDS_GPU = re.compile(
+    r"NVIDIA driver|not compiled with CUDA|No CUDA GPUs|driver version is insufficient|no CUDA-capable"
+)
+
+
+def of_candidate(error: BaseException) -> Verdict:
+    if isinstance(error, BuildError):
+        return error.verdict
+    if isinstance(error, ToolchainError):
+        return verdicts.no_compiler(error)
+    message, log = _summary(error), "".join(traceback.format_exception(error))
+    if isinstance(error, NoGpuError) or (not torch.cuda.is_available() and _NEEDS_GPU.search(message)):
+        return Verdict("untested", "no_gpu", "It uses CUDA, which needs an NVIDIA GPU, and there is none here.")
+    for words, cause, advice in _CUDA_FAULTS:
+        if "CUDA" in message and words in message:  # with no line: a fault surfaces long after its launch
+            return Verdict("runtime_error", cause, f"{message.partition(': ')[2].rstrip('.')}. {advice}")
+    line = _line_in(error, loading.FILENAME)
+    where = (Diagnostic(line, message),) if line else ()
+    if isinstance(error, LaunchError):
+        return Verdict("runtime_error", "launch_refused", str(error), (Diagnostic(line, str(error)),) if line else ())
+    if isinstance(error, SystemExit):
+        return Verdict("runtime_error", "exit", "It called exit(). Remove that call.", where)
+    if type(error).__module__.startswith("triton") and "Compil" in type(error).__name__:
+        detail = str(error.__cause__ or error).strip().rpartition("\n")[2]
+        return Verdict("compile_error", "compiler", f"Triton: {detail}", (Diagnostic(line, detail),), str(error))
+    cause = "out_of_memory" if isinstance(error, torch.OutOfMemoryError | MemoryError) else "exception"
+    return Verdict("runtime_error", cause, f"Line {line}: {message}" if line else message, where, log[-20_000:])
+
+
+def of_problem(error: BaseException) -> Verdict:
+    if isinstance(error, torch.OutOfMemoryError | MemoryError) or re.search(
+        "out of memory|allocate memory", str(error)
+    ):
+        return Verdict("untested", "too_large", "The reference does not fit in the free memory. Pass smaller sizes=.")
+    line = _line_in(error, reference.FILENAME)
+    place = f" on its line {line}" if line else ""
+    reason = f"The problem itself fails{place}, so nothing was judged. Check it and its sizes=. {_summary(error)}"
+    return Verdict("untested", "problem_failed", reason, log="".join(traceback.format_exception(error))[-20_000:])
+
+
+def _summary(error: BaseException) -> str:
+    first_line = str(error).strip().partition("\n")[0][:500]
+    return f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__
+
+
+def _line_in(error: BaseException, filename: str) -> int | None:
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == filename]
+    return lines[-1] if lines else None

@@ -1,0 +1,104 @@
+"""The worker's side of its channel, and its turn on the GPU."""
+
+import contextlib
+import fcntl
+import os
+import pickle
+import socket
+from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection
+from typing import Any
+
+from ..build.diagnostics import BuildError
+from ..records import Build
+from .protocol import Note, Stage, StageName
+
+
+class Link:
+    def __init__(self, channel: Connection) -> None:
+        self._channel = channel
+        self._lock: int | None = None
+        self._has_turn = False
+        self._reports_builds = True
+        self.stage: StageName = "start"
+        self.builds: list[Build] = []
+        self.failed_builds: list[BuildError] = []
+
+    def has_message(self, timeout_s: float) -> bool:
+        return self._channel.poll(timeout_s)
+
+    def receive(self) -> Any:
+        with socket.socket(fileno=os.dup(self._channel.fileno())) as channel:
+            [descriptor] = socket.recv_fds(channel, 1, 1)[1]
+        with os.fdopen(descriptor, "rb") as file:
+            return pickle.load(file)
+
+    def send(self, message: object) -> None:
+        self._channel.send(message)
+
+    def note(self, text: str) -> None:
+        self.send(Note(text))
+
+    def enter(self, stage: StageName) -> None:
+        self.stage = stage
+        self.send(Stage(stage))
+
+    @contextlib.contextmanager
+    def during(self, stage: StageName) -> Iterator[None]:
+        """An exception leaves the stage as it is, so that it says whose fault that was."""
+        before = self.stage
+        self.enter(stage)
+        yield
+        self.enter(before)
+
+    def use_gpu(self, uuid: str) -> None:
+        """The lock is in /tmp, not in the cache, so that it holds between users too."""
+        path = f"/tmp/kernel-workbench-{uuid}.lock"
+        with contextlib.suppress(FileExistsError):
+            created = os.open(path, os.O_CREAT | os.O_EXCL)
+            os.fchmod(created, 0o444)
+            os.close(created)
+        self._lock = os.open(path, os.O_RDONLY)
+
+    def take_turn(self) -> None:
+        """Until `end_turn` or this process's end, however that comes, no other worker uses the GPU."""
+        if self._lock is not None:
+            try:
+                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                with self.during("wait"):
+                    fcntl.flock(self._lock, fcntl.LOCK_EX)
+            self._has_turn = True
+
+    def end_turn(self) -> None:
+        if self._lock is not None:
+            fcntl.flock(self._lock, fcntl.LOCK_UN)
+        self._has_turn = False
+
+    def build(self, work: Callable[[], tuple[Any, Build]]) -> Any:
+        """A compilation is not held to the candidate's time limit, and does not keep others off the GPU."""
+        before, had_turn = self.stage, self._has_turn
+        self.end_turn()
+        self.enter("build")
+        try:
+            product, build = work()
+        except BuildError as error:
+            self.failed_builds += [error] * self._reports_builds
+            raise
+        finally:
+            self.enter(before)
+            if had_turn:
+                self.take_turn()
+        if self._reports_builds:
+            self.builds.append(build)
+            self.send(build)
+        return product
+
+    @contextlib.contextmanager
+    def unreported(self) -> Iterator[None]:
+        """For builds that are not the candidate's."""
+        self._reports_builds = False
+        try:
+            yield
+        finally:
+            self._reports_builds = True
