@@ -1,0 +1,26 @@
+"""Kernel Workbench: a verdict and a time for a CUDA kernel, a second after the edit.
+
+The names in `__all__` are the public interface; every submodule is private.
+"""
+
+import sys
+from typing import Any
+
+from .build.diagnostics import BuildError
+from .module import cuda
+from .run import Run
+from .study import Study
+
+__all__ = ["BuildError", "Run", "Study", "cuda"]
+__version__ = "0.1.0"
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """Register the cell magics. Importing the package under IPython does this too."""
+    from .magics import register
+
+    register(shell)
+
+
+if "IPython" in sys.modules and (_shell := sys.modules["IPython"].get_ipython()):
+    load_ipython_extension(_shell)

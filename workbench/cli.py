@@ -1,0 +1,119 @@
+"""The `workbench` command. Exit status: 0 all correct or built, 1 another verdict, 2 wrong use."""
+
+import argparse
+import json
+import re
+import shlex
+import shutil
+import sys
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+from . import __version__, bundled, cell_options, doctor, submission
+from .precision import DTYPES, FLOORS
+from .run import Run
+from .study import Study
+from .views.live import ACTIVITIES
+from .worker.protocol import DEFAULT_TIMEOUT_S, Job, StageName
+
+
+def main(argv: list[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    warnings.formatwarning = lambda message, *_, **__: f"workbench: {message}\n"
+    try:
+        return int(arguments.command(arguments))
+    except (ValueError, OSError) as error:
+        print(f"workbench: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="workbench", description="Check and time CUDA kernels against PyTorch.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    run = commands.add_parser("run", help="build, check and time candidates")
+    run.add_argument("problem", help=f"a file in KernelBench's format, or one of: {', '.join(bundled.problems())}")
+    run.add_argument("files", nargs="+", type=Path, metavar="file", help="a ModelNew module or a saved cell")
+    run.add_argument("--size", action="append", default=[], metavar="NAME=N", help="override a size; repeatable")
+    run.add_argument("--dtype", choices=list(DTYPES), default="fp32")
+    run.add_argument("--precision", choices=list(FLOORS), help="a looser class than the dtype's")
+    run.add_argument("--baseline", default="eager", help="eager, compile or a stored version's name")
+    run.add_argument("--timeout", type=float, default=DEFAULT_TIMEOUT_S, metavar="S", help="default: %(default)g")
+    run.add_argument("--results", type=Path, metavar="DIR", help="default: ./results")
+    run.set_defaults(command=_run)
+
+    build = commands.add_parser("build", help="compile a candidate; needs no GPU")
+    build.add_argument("file", type=Path)
+    build.add_argument("--arch", type=_arch, help="default: this GPU's, or sm_90")
+    build.set_defaults(command=_build)
+
+    for command in (run, build):
+        command.add_argument("--json", action="store_true", help="print one JSON object a line")
+
+    commands.add_parser("doctor", help="say what works here, and how to get the rest").set_defaults(command=_doctor)
+
+    init = commands.add_parser("init", help="copy the notebooks into a folder")
+    init.add_argument("folder", nargs="?", type=Path, default=Path())
+    init.set_defaults(command=_init)
+    return parser
+
+
+def _arch(text: str) -> str:
+    if not re.fullmatch(r"sm_\d{2,3}[af]?", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form sm_90 or sm_90a")
+    return text
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    sizes = dict(map(cell_options.size, arguments.size))
+    study = Study(arguments.problem, sizes, arguments.dtype, arguments.precision, arguments.baseline, arguments.results)
+    given = [submission.read(path, None, "") for path in arguments.files]  # a wrong path stops it before any work
+    return _report((study._judge(each, arguments.timeout, _progress) for each in given), arguments.json)
+
+
+def _build(arguments: argparse.Namespace) -> int:
+    given = submission.read(arguments.file, None, "")
+    job = Job(None, given.candidate, arch=arguments.arch, path=given.path, notes=given.notes)
+    return _report([Run(submission.judge(given, job, _progress))], arguments.json)
+
+
+def _report(runs: Iterable[Run], as_json: bool) -> int:
+    status = 0
+    for run in runs:
+        _status_line("")
+        print(json.dumps(run.to_dict()) if as_json else run, flush=True)
+        status |= run.verdict not in ("correct", "built")
+    return status
+
+
+def _progress(stage: StageName) -> None:
+    _status_line(f"{ACTIVITIES[stage]}...")
+
+
+def _status_line(text: str) -> None:
+    if sys.stderr.isatty():
+        print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
+
+
+def _doctor(_: argparse.Namespace) -> int:
+    findings = doctor.examine()
+    print(*findings, sep="\n")
+    return int(any(finding.state == "broken" for finding in findings))
+
+
+def _init(arguments: argparse.Namespace) -> int:
+    notebooks = arguments.folder / "notebooks"
+    notebooks.mkdir(parents=True, exist_ok=True)
+    (arguments.folder / "results").mkdir(exist_ok=True)
+    for source in sorted(bundled.folder("notebooks").glob("*.ipynb")):
+        if (copy := notebooks / source.name).exists():
+            print(f"Kept your {copy}")
+        else:
+            shutil.copyfile(source, copy)
+            print(f"Wrote {copy}")
+    print(f"Next: jupyter lab {shlex.quote(str(notebooks / '00_tour.ipynb'))}")
+    return 0

@@ -1,0 +1,114 @@
+"""`workbench doctor`: tries each part for real, and names the remedy for what is missing."""
+
+import importlib.util
+import shutil
+import sys
+import sysconfig
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from . import candidate, gpu
+from .build import cache, toolchain
+from .build.device import compile_cell
+from .build.diagnostics import BuildError
+from .study import Study
+
+OLDEST_TORCH = (2, 11)
+OLDEST_ARCH = 75
+
+_PROBE = Path(__file__).with_name("doctor_probe.cu")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something `missing` limits what can be done; something `broken` should be mended."""
+
+    part: str
+    state: Literal["ok", "missing", "broken"]
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.state:<8} {self.part:<18} {self.text}"
+
+
+def examine() -> list[Finding]:
+    if sys.platform != "linux":
+        return [Finding("Platform", "missing", "Stored studies can be read here. Kernels need Linux, or WSL2.")]
+    return [_torch(), _cache(), _nvcc(), _python_headers(), _gpu(), _worker(), *_optional()]
+
+
+def _torch() -> Finding:
+    version, cuda = toolchain.torch_versions()
+    if version is None:
+        return Finding("PyTorch", "broken", "Not installed. Run `pip install torch`.")
+    if tuple(map(int, version.split(".")[:2])) < OLDEST_TORCH:
+        return Finding("PyTorch", "broken", f"{version} is older than 2.11. Run `pip install --upgrade torch`.")
+    if cuda is None:
+        return Finding("PyTorch", "missing", f"{version} has no CUDA. For a GPU or load_inline, install a CUDA build.")
+    return Finding("PyTorch", "ok", f"{version}, for CUDA {cuda}")
+
+
+def _cache() -> Finding:
+    try:
+        cache.root().mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=cache.root()).close()
+    except OSError as error:
+        return Finding("Build cache", "broken", f"{error}. Set WORKBENCH_CACHE to a writable folder.")
+    return Finding("Build cache", "ok", str(cache.root()))
+
+
+def _nvcc() -> Finding:
+    try:
+        tools = toolchain.find()
+        compile_cell(candidate.cell("probe", _PROBE.read_text()), gpu.arch())
+    except (toolchain.ToolchainError, OSError) as error:
+        return Finding("nvcc", "broken", str(error))
+    except BuildError as error:
+        return Finding("nvcc", "broken", f"{error} If it refuses this g++, set CC and CXX to an older one.")
+    return Finding(
+        "nvcc", "ok", f"{tools.version} in {tools.home} compiles for {gpu.arch()}, with {tools.host_compiler}"
+    )
+
+
+def _python_headers() -> Finding:
+    if Path(sysconfig.get_path("include", scheme="posix_prefix"), "Python.h").exists():
+        return Finding("Python headers", "ok", "load_inline files can build")
+    return Finding("Python headers", "missing", "load_inline files need them. Install python3-dev.")
+
+
+def _gpu() -> Finding:
+    found, wanted = gpu.find(), toolchain.torch_versions()[1]
+    if found is None:
+        text = "None found; if you have one, try nvidia-smi. Cells compile, and PyTorch code is checked on the CPU."
+        return Finding("GPU", "missing", text)
+    if int(found.arch.removeprefix("sm_")) < OLDEST_ARCH:
+        return Finding("GPU", "broken", f"{found.name} ({found.arch}) is older than the T4 (sm_{OLDEST_ARCH}).")
+    if wanted and int(found.driver_cuda.split(".")[0]) < int(wanted.split(".")[0]):
+        text = f"The driver is for CUDA {found.driver_cuda}, torch for {wanted}. Update the driver, or change torch."
+        return Finding("GPU", "broken", text)
+    return Finding("GPU", "ok", f"{found.name} ({found.arch}), with a driver for CUDA {found.driver_cuda}")
+
+
+def _worker() -> Finding:
+    source = _PROBE if gpu.find() else "def forward(self, x):\n    return x.t().contiguous()\n"
+    with tempfile.TemporaryDirectory() as results:
+        run = Study("transpose", {"rows": 64, "cols": 32}, results=results).run(source)
+    if run.verdict != "correct":
+        return Finding("A whole run", "broken", f"{run.verdict}: {run.reason}")
+    return Finding("A whole run", "ok", f"a transpose was judged correct on {run.device}")
+
+
+def _optional() -> list[Finding]:
+    has_lab = importlib.util.find_spec("jupyterlab") is not None
+    findings = [
+        Finding("JupyterLab", "ok", "installed")
+        if has_lab
+        else Finding("JupyterLab", "missing", "Run `pip install jupyterlab`.")
+    ]
+    for program, package in (("ncu", "nsight-compute"), ("compute-sanitizer", "cuda-sanitizer-api")):
+        path = shutil.which(program)
+        remedy = f"Optional. It is in NVIDIA's toolkit, and in conda-forge's {package}."
+        findings.append(Finding(program, "ok", path) if path else Finding(program, "missing", remedy))
+    return findings

@@ -1,0 +1,106 @@
+"""A version as one `ModelNew` file that needs only stock PyTorch."""
+
+import ast
+import hashlib
+import shlex
+from pathlib import Path
+
+from .. import sizes
+from ..build import headers
+from ..build.device import HALF_OPERATORS, cell_outline, implicit_includes, language_flags, launcher_arguments
+from ..build.symbols import plain_name
+from ..launch.types import binding
+from ..records import Kernel, Record
+from . import python_parts
+
+_HERE = Path(__file__).parent
+
+
+def standalone(record: Record) -> str:
+    cell, problem = record.candidate, record.problem
+    if cell.kind == "module":
+        return cell.source
+    if not cell.python.strip() or problem is None:
+        raise ValueError(f"{cell.name} has no forward to export. Add one and run the cell again.")
+    if record.verdict.name == "compile_error":
+        raise ValueError(f"{cell.name} does not compile, so it cannot be exported. {record.verdict.reason}")
+    # KernelBench runs a candidate in its problem's namespace, so a name of the cell's must not hide one there.
+    python, renamed = python_parts.without_clashes(cell.python.strip("\n"), problem.source, _offered(record))
+    used = {node.id for node in ast.walk(ast.parse(python)) if isinstance(node, ast.Name)}
+    extension, bindings = _launchers(record) if cell_outline(cell).launchers else _kernels(record)
+    bindings |= {name: repr(value) for build in record.builds for name, value in build.defines.items()}
+    names = [f"{new} = {value}" for name, value in bindings.items() if (new := renamed.get(name, name)) in used]
+    checked_at = (record.conditions or problem).sizes
+    model = python_parts.model_only(sizes.override(problem.source, problem.overrides))
+    summary = f"{cell.name}: {problem.name} in {problem.dtype}. Verdict at {checked_at}: {record.verdict.name}."
+    sections = [
+        f"# {' '.join(summary.split())}\n\n{model}",
+        "import torch\n" + extension + "".join(f"\n{line}" for line in names),
+        python,
+        "class ModelNew(Model):\n    forward = forward" * python_parts.defines(python, "forward"),
+    ]
+    return python_parts.futures_first("\n\n\n".join(section.strip("\n") for section in sections if section) + "\n")
+
+
+def _offered(record: Record) -> set[str]:
+    kernels = (plain_name(kernel.name) for build in record.builds for kernel in build.kernels)
+    return {
+        *kernels,
+        *cell_outline(record.candidate).launchers,
+        *(name for b in record.builds for name in b.defines),
+    }
+
+
+def _launchers(record: Record) -> tuple[str, dict[str, str]]:
+    arguments = launcher_arguments(record.candidate)
+    return _load_inline(arguments), {name: f"_extension.{name}" for name in arguments["functions"]}
+
+
+def _kernels(record: Record) -> tuple[str, dict[str, str]]:
+    cell = record.candidate
+    kernels = [
+        kernel for build in record.builds for kernel in build.kernels if kernel.instances or "<" not in kernel.name
+    ]
+    if not kernels:
+        return "", {}
+    addresses: list[str] = []
+    variants: dict[str, list[str]] = {}
+    for kernel in kernels:
+        for spelling in kernel.instances or [kernel.name]:
+            is_overloaded = not kernel.instances and sum(other.name == kernel.name for other in kernels) > 1
+            address = _address(kernel, spelling, is_overloaded)
+            if address not in addresses:
+                kinds = tuple(_kind(parameter.type) for parameter in kernel.parameters)
+                variant = (spelling.partition("<")[2][:-1], len(addresses), kinds)
+                variants.setdefault(plain_name(spelling), []).append(repr(variant))
+                addresses.append(address)
+    table = "".join(f"    (const void*){address},\n" for address in addresses)
+    source = implicit_includes(cell) + "\n" + headers.inlined(cell.cuda, cell.headers).strip("\n")
+    arguments = {
+        "name": "kernels",
+        "cpp_sources": (_HERE / "launcher.cpp").read_text(),
+        "cuda_sources": f"{source}\n\nconst void* exported_kernels[] = {{\n{table}}};\n",
+        "extra_cuda_cflags": [*HALF_OPERATORS, *map(shlex.quote, language_flags(cell))],
+        "no_implicit_headers": True,
+    }
+    launcher = (_HERE / "launcher.py.txt").read_text()
+    return f"{_load_inline(arguments, 'import struct')}\n\n{launcher}\n", {
+        name: f"_Kernel({', '.join(found)})" for name, found in variants.items()
+    }
+
+
+def _address(kernel: Kernel, spelling: str, is_overloaded: bool) -> str:
+    types = ", ".join(parameter.type for parameter in kernel.parameters)
+    return f"(void (*)({types}))&{spelling}" if is_overloaded else f"&{spelling}"
+
+
+def _kind(cpp_type: str) -> str:
+    bound = binding(cpp_type)
+    return "*" + "|".join(bound.dtypes) if bound.code == "pointer" else bound.code
+
+
+def _load_inline(arguments: dict[str, object], imports: str = "") -> str:
+    digest = hashlib.sha256(repr(arguments).encode()).hexdigest()[:8]  # torch keeps builds by name
+    arguments = arguments | {"name": f"{arguments['name']}_{digest}"}
+    lines = "".join(f"    {name}={python_parts.literal(value)},\n" for name, value in arguments.items())
+    return f"from torch.utils.cpp_extension import load_inline\n{imports}\n\n_extension = load_inline(\n{lines})\n"

@@ -1,0 +1,74 @@
+"""Cuts and joins Python texts, keeping their comments."""
+
+import ast
+import re
+from typing import TypeGuard
+
+from .. import sizes
+
+
+def model_only(problem: str) -> str:
+    """The problem without its inputs, and without the sizes that only they use."""
+    statements = ast.parse(problem).body
+    kept = [node for node in statements if not _names_bound(node) & {"get_inputs", "get_init_inputs", sizes.SMALL}]
+    while True:
+        needed = {node.id for statement in kept for node in ast.walk(statement) if _is_read(node)}
+        still = [
+            node
+            for node in kept
+            if not isinstance(node, ast.Assign) or not _names_bound(node) or _names_bound(node) & needed
+        ]
+        if len(still) == len(kept):
+            break
+        kept = still
+    dropped = set().union(*map(_rows, statements)) - set().union(*map(_rows, kept))
+    return "\n".join(line for row, line in enumerate(problem.split("\n"), 1) if row not in dropped).strip("\n")
+
+
+def without_clashes(python: str, problem: str, offered: set[str]) -> tuple[str, dict[str, str]]:
+    """Rename what the cell defines and the problem does too. Returns the text and the new names."""
+    tree, theirs = ast.parse(python), set().union(*map(_names_bound, ast.parse(problem).body))
+    renamed = {name: f"{name}_cell" for name in (offered.union(*map(_names_bound, tree.body)) & theirs) - {"forward"}}
+    lines, places = [line.encode() for line in python.split("\n")], []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name | ast.arg | ast.FunctionDef | ast.ClassDef):
+            name = node.id if isinstance(node, ast.Name) else node.arg if isinstance(node, ast.arg) else node.name
+            if name in renamed and (
+                word := re.compile(rf"\b{name}\b".encode()).search(lines[node.lineno - 1], node.col_offset)
+            ):
+                places.append((node.lineno - 1, word.start(), word.end(), renamed[name]))
+    for row, start, end, new in sorted(places, reverse=True):
+        lines[row] = lines[row][:start] + new.encode() + lines[row][end:]
+    return b"\n".join(lines).decode(), renamed
+
+
+def defines(python: str, name: str) -> bool:
+    return any(name in _names_bound(node) for node in ast.parse(python).body)
+
+
+def futures_first(python: str) -> str:
+    future = re.compile(r"^from __future__ import .*\n", re.MULTILINE)
+    return "".join(dict.fromkeys(future.findall(python))) + future.sub("", python)
+
+
+def literal(value: object) -> str:
+    """Text of several lines stays readable where a raw string can hold it."""
+    if isinstance(value, str) and value.endswith("\n") and '"""' not in value and "\0" not in value:
+        return f'r"""\n{value}"""'
+    return repr(value)
+
+
+def _names_bound(statement: ast.stmt) -> set[str]:
+    """Imports are left out: two texts that import one name mean the same thing by it."""
+    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+        return {statement.name}
+    return {node.id for node in ast.walk(statement) if isinstance(node, ast.Name) and not _is_read(node)}
+
+
+def _is_read(node: ast.AST) -> TypeGuard[ast.Name]:
+    return isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
+
+
+def _rows(statement: ast.stmt) -> set[int]:
+    first = min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
+    return set(range(first, (statement.end_lineno or first) + 1))

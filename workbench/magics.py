@@ -1,0 +1,99 @@
+"""%%cuda, %%candidate and %%problem."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from IPython.core.error import UsageError
+from IPython.core.magic import no_var_expand
+
+from . import candidate, cell_options, files, paste, problem, submission
+from .build import headers
+from .cell_options import Options
+from .study import Study, opened
+from .views.live import LiveCard
+from .worker.protocol import DEFAULT_TIMEOUT_S
+
+# JupyterLab numbers the %% line too.
+FIRST_LINE = 2
+
+
+def register(shell: Any) -> None:
+    for name, function in (("cuda", _cuda), ("candidate", _candidate), ("problem", _problem)):
+        shell.register_magic_function(_magic(shell, name, function), "cell", name)
+    if _protect_cell not in shell.input_transformers_cleanup:
+        shell.input_transformers_cleanup.insert(0, _protect_cell)
+
+
+def _protect_cell(lines: list[str]) -> list[str]:
+    """IPython would take a line that starts with `>>>`, the end of a launch, for a prompt and strip it."""
+    start = next((number for number, line in enumerate(lines) if line.strip()), 0)
+    head = lines[start].split(maxsplit=1) if lines else []
+    if not head or head[0] not in ("%%cuda", "%%candidate", "%%problem"):
+        return lines
+    arguments = (head[0][2:], "".join(head[1:]).strip(), "".join(lines[start + 1 :]))
+    return [f"get_ipython().run_cell_magic{arguments!r}\n"]
+
+
+def _magic(shell: Any, name: str, function: Callable[[Any, Options, str], None]) -> Callable[[str, str], None]:
+    @functools.wraps(function)
+    def magic(line: str, cell: str) -> None:
+        try:
+            function(shell, cell_options.parse(name, line), files.normalised(cell))
+        except ValueError as error:
+            raise UsageError(str(error)) from None
+
+    magic.__doc__ = f"{function.__doc__}\n\n{cell_options.USAGE[name]}"
+    no_var_expand(magic)
+    return magic
+
+
+def _cuda(shell: Any, options: Options, text: str) -> None:
+    """CUDA kernels and a Python `forward`, judged as a version of the newest study."""
+    if options.header:
+        headers.define(options.header, text)
+        print(f'Cells run from now on can #include "{options.header}".')
+        return
+    study = _study(shell, options.study)
+    cell = candidate.cell(options.name or study._unused_name(), text, FIRST_LINE, options.flags)
+    _show(study, submission.mended(cell), options)
+
+
+def _candidate(shell: Any, options: Options, text: str) -> None:
+    """A Python module that defines ModelNew, judged as a version of the newest study."""
+    study, code = _study(shell, options.study), paste.unwrap(text)
+    name = candidate.checked_name(options.name or study._unused_name())
+    module = candidate.Candidate(name, "module", code.text, code.first_line + FIRST_LINE - 1)
+    _show(study, submission.mended(module, code.notes), options)
+
+
+def _problem(shell: Any, options: Options, text: str) -> None:
+    """A reference in KernelBench's format. It opens a study, which `wb.Study(NAME)` opens again."""
+    if not options.name:
+        raise ValueError(f"The problem needs a name. Usage: {cell_options.USAGE['problem']}")
+    source = "\n" * (FIRST_LINE - 1) + text
+    problem.validate(options.name, source)
+    problem.defined[options.name] = source
+    sizes = dict(map(cell_options.size, options.sizes))
+    print(Study(options.name, sizes, options.dtype or "fp32", options.precision, options.baseline))
+
+
+def _study(shell: Any, name: str | None) -> Study:
+    if not opened:
+        raise ValueError('No study is open. Run `study = wb.Study("softmax")` or a %%problem cell first.')
+    if name is None:
+        return next(reversed(opened.values()))
+    if isinstance(variable := shell.user_ns.get(name), Study):
+        return variable
+    if name not in opened:
+        raise ValueError(f"--study takes a variable that holds a study, or one of: {', '.join(opened)}.")
+    return opened[name]
+
+
+def _show(study: Study, given: submission.Submission, options: Options) -> None:
+    try:
+        timeout = float(options.timeout or DEFAULT_TIMEOUT_S)
+    except ValueError:
+        raise ValueError(f"--timeout takes a number of seconds, not {options.timeout!r}.") from None
+    with LiveCard(given.candidate.name) as card:
+        card.finish(study._judge(given, timeout, card))

@@ -1,0 +1,97 @@
+"""A run as its user sees it."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any
+
+from . import change
+from .records import Diagnostic, Kernel, Record, Trial
+
+
+class Run:
+    """One revision of one version. It shows as the verdict card. What was not measured is None."""
+
+    def __init__(self, record: Record, revision: int = 1, previous: Record | None = None) -> None:
+        self._record, self._previous = record, previous
+        verdict, timing, builds = record.verdict, record.timing, record.builds
+        self.name: str = record.candidate.name
+        self.revision: int = revision
+        self.source: str = record.candidate.source
+        self.verdict: str = verdict.name
+        self.cause: str = verdict.cause
+        self.reason: str = verdict.reason
+        self.device: str = record.device
+        self.diagnostics: tuple[Diagnostic, ...] = (
+            *verdict.diagnostics,
+            *(w for b in builds for w in b.warnings),
+        )
+        self.notes: tuple[str, ...] = record.notes
+        self.output: str = record.output
+        self.kernels: tuple[Kernel, ...] = tuple({k.symbol: k for b in builds for k in b.kernels}.values())
+        self.build_s: float | None = sum(build.build_s for build in builds) if builds else None
+        if verdict.name == "compile_error" and verdict.log:
+            self.build_s = record.stages_s.get("build")
+        self.error: float | None = self._trial.error.l2 if self._trial and self._trial.error else None
+        self.reference_error: float | None = None
+        if self._trial and self._trial.reference_error:
+            self.reference_error = self._trial.reference_error.l2
+        self.baseline: str | None = timing.baseline if timing else None
+        self.time_us: float | None = timing.time_us if timing else None
+        self.reference_us: float | None = timing.reference_us if timing else None
+        self.launch_us: float | None = timing.launch_us if timing else None
+        self.speedup: float | None = timing.speedup if timing else None
+        self.speedup_interval: tuple[float, float] | None = timing.speedup_interval if timing else None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields that `--json` prints."""
+        fields = {name: value for name, value in vars(self).items() if name[0] != "_" and name != "source"}
+        fields["diagnostics"] = [dataclasses.asdict(diagnostic) for diagnostic in self.diagnostics]
+        fields["kernels"] = [{name: getattr(kernel, name) for name in _KERNEL_FIELDS} for kernel in self.kernels]
+        fields["not_measured"] = {name: self._why_not(name) for name, value in fields.items() if value is None}
+        return fields
+
+    def export(self, path: str | os.PathLike[str]) -> Path:
+        """Write a standalone `ModelNew` file that builds with stock PyTorch."""
+        from .export import standalone
+
+        text, destination = standalone(self._record), Path(path).expanduser()
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        destination.write_text(text, encoding="utf-8")
+        return destination
+
+    def __repr__(self) -> str:
+        from .views import card
+
+        return card.text(self)
+
+    def _repr_html_(self) -> str:
+        from .views import card
+
+        return card.html(self)
+
+    @property
+    def _trial(self) -> Trial | None:
+        return self._record.check.decisive if self._record.check else None
+
+    @property
+    def _change(self) -> change.Change | None:
+        """From the last version that was timed on the same device."""
+        if not (self._previous and self._previous.timing and self._record.timing):
+            return None
+        name = self._previous.candidate.name
+        return change.between(
+            "its last revision" if name == self.name else name, self._previous.timing, self._record.timing
+        )
+
+    def _why_not(self, field: str) -> str:
+        if field == "build_s":
+            return "Nothing was compiled."
+        if field in ("error", "reference_error"):
+            return "The outputs could not be compared." if self._trial else "The check did not finish."
+        if self.verdict != "correct":
+            return "Only a correct version is timed."
+        return "Times need a GPU." if self.device == "cpu" else self.reason
+
+
+_KERNEL_FIELDS = ("name", "registers", "shared_bytes", "stack_bytes", "spill_store_bytes", "spill_load_bytes")

@@ -1,0 +1,145 @@
+"""A problem at one size, and every version tried on it."""
+
+import collections
+import math
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from . import candidate, files, submission
+from . import problem as problems
+from .candidate import Candidate
+from .records import Record
+from .run import Run
+from .store import Store, default_results
+from .worker.protocol import DEFAULT_TIMEOUT_S, Job, Setup
+
+if TYPE_CHECKING:
+    import pandas
+
+    from .worker.transcript import Progress
+
+# The newest study of each problem, the newest of all last. The magics look here.
+opened: dict[str, "Study"] = {}
+
+
+class Study:
+    """`problem` is a bundled problem's name, a file in KernelBench's format, or its text.
+
+    `sizes` override the problem's top-level assignments. `precision` loosens the class that `dtype` implies.
+    `baseline` is "eager", "compile" or a version's name. Runs are kept in `results`/<problem>.
+    """
+
+    def __init__(
+        self,
+        problem: files.Source,
+        sizes: Mapping[str, Any] | None = None,
+        dtype: object = "fp32",
+        precision: str | None = None,
+        baseline: str | None = "eager",
+        results: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self._problem = problems.load(problem, sizes, dtype, precision)
+        self._store = Store(Path(results) if results else default_results(), self._problem.name)
+        self._unsaved: list[Record] = []
+        self.baseline: str = candidate.checked_name(baseline or "eager")
+        opened.pop(self.name, None)
+        opened[self.name] = self
+        if sys.platform == "linux" and _in_notebook():
+            from .worker.runner import local
+
+            local.warm(Setup.here(self._problem, self.baseline == "compile"))
+
+    @property
+    def name(self) -> str:
+        return self._problem.name
+
+    @property
+    def sizes(self) -> dict[str, Any]:
+        return dict(self._problem.sizes)
+
+    def run(self, source: files.Source, name: str | None = None, timeout: float = DEFAULT_TIMEOUT_S) -> Run:
+        """Judge a `ModelNew` module or a cell, from a file or from text. A bad kernel is a verdict, not an error.
+
+        `timeout` is the seconds that each of loading, checking and timing may take; builds do not count.
+        """
+        from .views.live import LiveCard
+
+        given = submission.read(source, name, self._unused_name())
+        with LiveCard(given.candidate.name) as card:
+            return self._judge(given, timeout, card)
+
+    def table(self, revisions: bool = False) -> "pandas.DataFrame":
+        """A row for the newest revision of each version on each device, or for every revision."""
+        from .views.table import table
+
+        return table(self._runs() if revisions else self._newest())
+
+    def __getitem__(self, name: str) -> Run:
+        newest = {run.name: run for run in self._runs()}
+        if name not in newest:
+            raise KeyError(f"{self.name} has no version {name!r}. Its versions are: {', '.join(newest) or 'none yet'}.")
+        return newest[name]
+
+    def __contains__(self, name: object) -> bool:
+        return any(record.candidate.name == name for record in self._records())
+
+    def __iter__(self) -> Iterator[Run]:
+        return iter(self._newest())
+
+    def __repr__(self) -> str:
+        from .views.card import describe
+
+        return f"<Study {describe(self._problem, self._problem.sizes)}; versions: {len(self._newest())}>"
+
+    def _judge(self, given: submission.Submission, timeout: float, progress: "Progress") -> Run:
+        if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
+            raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}.")
+        baseline, notes = self._find_baseline()
+        job = Job(self._problem, given.candidate, baseline, timeout, path=given.path, notes=given.notes + notes)
+        record = submission.judge(given, job, progress)
+        try:
+            self._store.save(record)
+        except OSError as error:
+            note = f"This run is not stored: {error}. Pass a writable results= folder."
+            record = replace(record, notes=(*record.notes, note))
+            self._unsaved.append(record)
+        # Not simply the last: another notebook may have just added its own.
+        return next(run for run in reversed(self._runs()) if run._record.created == record.created)
+
+    def _find_baseline(self) -> tuple[str | Candidate, tuple[str, ...]]:
+        if self.baseline in ("eager", "compile"):
+            return self.baseline, ()
+        for record in reversed(self._records()):
+            if record.candidate.name == self.baseline and record.verdict.name == "correct":
+                return record.candidate, ()
+        return "eager", (f"The study has no correct version {self.baseline} yet, so the baseline is eager PyTorch.",)
+
+    def _unused_name(self) -> str:
+        taken = {record.candidate.name for record in self._records()}
+        return next(name for number in range(len(taken) + 1, 2 * len(taken) + 2) if (name := f"v{number}") not in taken)
+
+    def _records(self) -> list[Record]:
+        series, everything = self._problem.series, self._store.records() + self._unsaved
+        return sorted((r for r in everything if r.problem and r.problem.series == series), key=lambda r: r.created)
+
+    def _runs(self) -> list[Run]:
+        runs, last_timed = [], dict[str, Record]()
+        revisions = collections.Counter[str]()
+        for record in self._records():
+            revisions[record.candidate.name] += 1
+            runs.append(Run(record, revisions[record.candidate.name], last_timed.get(record.device)))
+            if record.timing:
+                last_timed[record.device] = record
+        return runs
+
+    def _newest(self) -> list[Run]:
+        return list({(run.name, run.device): run for run in self._runs()}.values())
+
+
+def _in_notebook() -> bool:
+    """There a cell will follow, so the worker starts at once. A script may only want to read."""
+    return "IPython" in sys.modules and sys.modules["IPython"].get_ipython() is not None

@@ -1,0 +1,1 @@
+"""Cards and tables. Views read records; they never measure."""

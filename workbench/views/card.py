@@ -1,0 +1,141 @@
+"""The verdict card, as HTML for a notebook and as text for a terminal."""
+
+import functools
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .. import change
+from ..problem import Problem
+from ..records import Diagnostic
+from ..run import Run
+
+_MARKS = {"correct": "✓", "built": "✓", "untested": "○"}
+_MAX_SIZES_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Figure:
+    label: str
+    value: str
+    detail: str
+
+
+def html(run: Run) -> str:
+    record = run._record
+    return _render(
+        "card.html",
+        run=run,
+        mark=_MARKS.get(run.verdict, "✗"),
+        context=_context(run),
+        reason=_reason(run),
+        figures=_figures(run),
+        diagnostics=[(found, _place(found), _source_line(run, found)) for found in run.diagnostics],
+        trials=record.check.trials if record.check else (),
+        log=record.verdict.log,
+        conditions=_conditions(run),
+    )
+
+
+def progress(name: str, activity: str, elapsed_s: int) -> str:
+    return _render("progress.html", name=name, activity=activity, elapsed_s=elapsed_s)
+
+
+def text(run: Run) -> str:
+    lines = [f"{run.name}: {run.verdict}  ({_context(run)})", *filter(None, [_reason(run)])]
+    lines += [f"{figure.label}: {figure.value} ({figure.detail})" for figure in _figures(run)]
+    for found in run.diagnostics:
+        lines += filter(None, [f"{_place(found)}: {found.message}", f"    {_source_line(run, found)}".rstrip()])
+    for kernel in run.kernels:
+        spills = f"{kernel.spill_store_bytes} B spilled"
+        lines.append(f"{kernel.name}: {kernel.registers} registers, {kernel.shared_bytes} B shared, {spills}")
+    lines += [f"Note: {note}" for note in run.notes]
+    lines += ["Output:", run.output.rstrip()] * bool(run.output)
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", "\n".join(lines)).replace("\n", "\n  ")
+
+
+def describe(problem: Problem, sizes: dict[str, Any]) -> str:
+    shown = [f"{name}={value}" for name, value in sizes.items()]
+    shown[_MAX_SIZES_SHOWN:] = ["..."] * (len(shown) > _MAX_SIZES_SHOWN)
+    precision = "" if problem.precision == problem.dtype else f" at {problem.precision} precision"
+    return f"{problem.name}({', '.join(shown)}) {problem.dtype}{precision}"
+
+
+def duration(time_us: float) -> str:
+    for unit, size in (("s", 1e6), ("ms", 1e3)):
+        if time_us >= size:
+            return f"{time_us / size:.3f} {unit}" if time_us < 10 * size else f"{time_us / size:.1f} {unit}"
+    return f"{time_us:.1f} µs"
+
+
+def _context(run: Run) -> str:
+    record = run._record
+    if record.problem is None:
+        return record.builds[0].arch if record.builds else "build"
+    return f"{describe(record.problem, (record.conditions or record.problem).sizes)} on {run.device}"
+
+
+def _reason(run: Run) -> str:
+    """Left out where the first diagnostic says the same."""
+    diagnostics = run._record.verdict.diagnostics
+    return "" if diagnostics and run.reason.endswith(diagnostics[0].message) else run.reason
+
+
+def _figures(run: Run) -> list[Figure]:
+    figures = []
+    if timing := run._record.timing:
+        speedup = change.from_baseline(timing)
+        interval = "{:.3f} to {:.3f}".format(*speedup.interval)
+        figures += [
+            Figure("Time", duration(timing.time_us), f"launching takes the host {duration(timing.launch_us)}"),
+            Figure(
+                f"Against {timing.baseline}",
+                str(speedup),
+                f"{duration(timing.reference_us)}; speed-up {interval}",
+            ),
+        ]
+    if (step := run._change) and run._previous and run._previous.timing:
+        figures.append(Figure(f"Against {step.against}", str(step), duration(run._previous.timing.time_us)))
+    if run.error is not None:
+        multiple = run.error / run.reference_error if run.reference_error else None
+        detail = "the reference is exact" if multiple is None else f"{_rounded(multiple)}× the reference's"
+        figures.append(Figure("Error", f"{run.error:.1e}" if run.error else "0", detail))
+    if run.verdict == "correct" and run.device == "cpu":
+        figures.append(Figure("Time", "not measured", "times need a GPU"))
+    return figures
+
+
+def _rounded(multiple: float) -> str:
+    return f"{multiple:.1f}" if multiple < 100 else f"{multiple:,.0f}" if multiple < 1e5 else f"{multiple:.0e}"
+
+
+def _place(found: Diagnostic) -> str:
+    where = f"{found.file}, line {found.line}" if found.file else f"line {found.line}"
+    return f"{found.severity.capitalize()} on {where}" if found.line else found.severity.capitalize()
+
+
+def _source_line(run: Run, found: Diagnostic) -> str:
+    return run._record.candidate.line(found.line, found.file).strip()[:200] if found.line else ""
+
+
+def _conditions(run: Run) -> list[str]:
+    record = run._record
+    facts = [f"Built for {build.arch} by nvcc {build.nvcc} in {build.build_s:.2f} s." for build in record.builds]
+    if record.timing:
+        facts.append(f"Times are medians of {len(record.timing.samples_us)} pairs of calls, each from a cold L2.")
+    if record.conditions:
+        facts.append(f"PyTorch {record.conditions.torch}.")
+    return facts
+
+
+def _render(template: str, **values: Any) -> str:
+    return str(_environment().get_template(template).render(values))
+
+
+@functools.cache
+def _environment() -> Any:
+    import jinja2
+
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    return jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, auto_reload=False)

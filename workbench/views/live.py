@@ -1,0 +1,57 @@
+"""Shows progress under a cell, in the place where the card will stand."""
+
+import sys
+import time
+from typing import Any, Self
+
+from ..run import Run
+from ..worker.protocol import StageName
+from . import card
+
+ACTIVITIES: dict[StageName, str] = {
+    "start": "Starting the worker",
+    "prepare": "Preparing the reference",
+    "wait": "Waiting for another run to leave the GPU",
+    "build": "Compiling",
+    "load": "Loading",
+    "check": "Checking",
+    "time": "Timing",
+}
+
+_SHORTEST_GAP_S = 0.1
+
+
+class LiveCard:
+    """A progress callback. Outside Jupyter it shows only the finished card."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._started = name, time.perf_counter()
+        self._shown, self._shown_at = ("", 0), -_SHORTEST_GAP_S
+        self._display: Any = None
+        self._shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __call__(self, stage: StageName) -> None:
+        elapsed_s = time.perf_counter() - self._started
+        state = (ACTIVITIES[stage], int(elapsed_s))
+        if hasattr(self._shell, "kernel") and state != self._shown and elapsed_s - self._shown_at >= _SHORTEST_GAP_S:
+            self._shown, self._shown_at = state, elapsed_s
+            self._put({"text/html": card.progress(self._name, *state), "text/plain": f"{self._name}: {state[0]}"})
+
+    def finish(self, run: Run) -> None:
+        self._put({"text/html": card.html(run), "text/plain": card.text(run)})
+        self._display = None
+
+    def __exit__(self, *_: object) -> None:
+        if self._display:
+            self._put({"text/html": "", "text/plain": ""})
+
+    def _put(self, bundle: dict[str, str]) -> None:
+        from IPython.display import display
+
+        if self._display:
+            self._display.update(bundle, raw=True)
+        else:
+            self._display = display(bundle, raw=True, display_id=True)

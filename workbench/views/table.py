@@ -1,0 +1,40 @@
+"""Runs as a DataFrame."""
+
+import pandas
+
+from ..run import Run
+
+_TYPES = {
+    "name": "string",
+    "revision": "int64",
+    "verdict": "string",
+    "cause": "string",
+    "time_us": "float64",
+    "reference_us": "float64",
+    "speedup": "float64",
+    "speedup_low": "float64",
+    "speedup_high": "float64",
+    "baseline": "string",
+    "error": "float64",
+    "registers": "Int64",
+    "shared_bytes": "Int64",
+    "spill_bytes": "Int64",
+    "device": "string",
+}
+
+
+def table(runs: list[Run]) -> pandas.DataFrame:
+    """Of a version with several kernels, the resources are those of the one that uses most."""
+    return pandas.DataFrame(map(_row, runs), columns=list(_TYPES)).astype(_TYPES)
+
+
+def _row(run: Run) -> list[object]:
+    low, high = run.speedup_interval or (None, None)
+    derived = {
+        "speedup_low": low,
+        "speedup_high": high,
+        "registers": max((kernel.registers for kernel in run.kernels), default=None),
+        "shared_bytes": max((kernel.shared_bytes for kernel in run.kernels), default=None),
+        "spill_bytes": max((kernel.spill_store_bytes for kernel in run.kernels), default=None),
+    }
+    return [derived[name] if name in derived else getattr(run, name) for name in _TYPES]
