@@ -1,0 +1,74 @@
+"""The magics and the tour, in a real Jupyter kernel."""
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from workbench import gpu
+
+from sources import ROOT, SOFTMAX_CELL, module, problem
+
+
+def execute(notebook, folder, **options):
+    NotebookClient(notebook, timeout=300, resources={"metadata": {"path": folder}}, **options).execute()
+    return [cell for cell in notebook.cells if cell.cell_type == "code"]
+
+
+def shown(cell):
+    texts = (out.get("text") or out.get("evalue") or out.get("data", {}).get("text/plain", "") for out in cell.outputs)
+    return "".join(texts)
+
+
+def test_the_tour_runs_top_to_bottom(tmp_path):
+    cells = execute(nbformat.read(ROOT / "notebooks/00_tour.ipynb", 4), tmp_path)
+    verdicts = [shown(cell).split()[1] for cell in cells if "def forward" in cell.source]
+    assert verdicts == (["correct", "incorrect", "correct"] if gpu.find() else ["untested"] * 3)
+    assert (tmp_path / "fast_softmax.py").exists()
+
+
+CELLS = {
+    "import": "import workbench as wb",
+    "no study": "%%cuda\n__global__ void k() {}",
+    "open": "first = wb.Study('softmax', {'rows': 8}); N = 'expanded'",
+    "problem": "%%problem mine --size n=8\n" + problem("return 2 * x"),
+    "newest": "%%candidate {N}-$N\n" + module("return x + x"),
+    "by variable": "%%candidate other --study first\n" + module(),
+    "by name": "%%cuda --study softmax\n" + SOFTMAX_CELL.replace("top = fmaxf(top, x[c])", "top = missing"),
+    "python error": "%%candidate\n" + module("return missing"),
+    "prompt": "%%cuda split\n__global__ void k() {}\nvoid host() { k<<<1, 1\n>>>(); }",
+    "flags": "%%cuda --flags -DKERNEL=named\n__global__ void KERNEL() {}",
+    "option": "%%cuda --fast\n// nothing",
+    "call": f"wb.Study('mine', {{'n': 8}}).run({module('return x')!r}, name='called')",
+    "edit": "%%problem mine --size n=8\n" + problem("return 3 * x"),
+}
+
+
+@pytest.fixture(scope="module")
+def cells(tmp_path_factory):
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, CELLS.values())))
+    return dict(zip(CELLS, execute(notebook, tmp_path_factory.mktemp("notebook"), allow_errors=True), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("cell", "words"),
+    [
+        ("no study", "No study is open"),
+        ("newest", "{N}-$N: correct  (mine(n=8)"),
+        ("by variable", "other: correct  (softmax"),
+        ("by name", 'Error on line 7: identifier "missing" is undefined'),
+        ("python error", "Error on line 5: NameError"),
+        ("prompt", "It compiles"),
+        ("flags", "named: "),
+        ("option", "Unknown option --fast"),
+        ("call", "called: incorrect"),
+        ("edit", "versions: 0"),
+    ],
+)
+def test_what_each_cell_shows(cells, cell, words):
+    assert words in shown(cells[cell])
+
+
+def test_progress_gives_way_to_one_card(cells):
+    for name in ("newest", "call"):
+        page = "".join(output["data"]["text/html"] for output in cells[name].outputs)
+        assert page.count('<div class="wb-card') == 1 and "…" not in page

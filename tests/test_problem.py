@@ -1,0 +1,88 @@
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from workbench import bundled, problem, sizes
+
+import sources
+
+DECLARED = """\
+depth, height = 2, 3
+left = right = 5  # a comment
+größe = 1; area = height * left
+kernel = (3,
+          3)
+layers: list = [1, 2]
+first = layers[0]
+rounded = int(2.5)
+doubled = rounded * 2
+"""
+
+
+def test_derived_sizes_follow_unpacked_and_chained_ones():
+    resolved = sizes.resolve(DECLARED, {"height": 10, "left": 7, "größe": 2})
+    assert (resolved["depth"], resolved["area"], resolved["right"], resolved["größe"]) == (2, 70, 5, 2)
+
+
+def test_an_override_keeps_the_declared_kind_of_sequence_and_the_line_numbers():
+    text = sizes.override(DECLARED, sizes.checked(DECLARED, {"kernel": [5, 7], "layers": (4,), "rounded": 4}))
+    names = {}
+    exec(text, names)
+    assert (names["kernel"], names["layers"], names["first"], names["doubled"]) == ((5, 7), [4], 4, 8)
+    assert text.count("\n") == DECLARED.count("\n")
+
+
+@given(st.dictionaries(st.sampled_from(["depth", "height", "left", "right"]), st.integers(0, 10**9)))
+def test_resolving_agrees_with_running(overrides):
+    names = {}
+    exec(sizes.override(DECLARED, overrides), names)
+    resolved = sizes.resolve(DECLARED, overrides)
+    assert resolved["area"] == names["area"] == overrides.get("height", 3) * overrides.get("left", 5)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"overrides": {"colums": 3}}, "no size 'colums'. Its sizes are: rows, cols"),
+        ({"overrides": {"cols": "3"}}, "must be a number"),
+        ({"overrides": {"cols": float("nan")}}, "must be a number"),
+        ({"dtype": "int8"}, "fp32, fp16, bf16"),
+        ({"dtype": "bf16", "precision": "fp32"}, "precision must be one of bf16"),
+    ],
+)
+def test_wrong_options_name_the_right_ones(options, message):
+    with pytest.raises(ValueError, match=message):
+        problem.load("softmax", **options)
+
+
+def test_an_unknown_name_lists_the_bundled_problems():
+    with pytest.raises(FileNotFoundError, match="layer_norm"):
+        problem.load("sofmax")
+
+
+def test_a_problem_must_be_complete_python():
+    with pytest.raises(ValueError, match="does not define get_init_inputs"):
+        problem.load(sources.problem("return x").replace("get_init_inputs", "other"))
+    with pytest.raises(ValueError, match="line 4"):
+        problem.load(sources.problem("return x +"))
+
+
+def test_a_size_set_to_its_default_is_the_same_series():
+    assert problem.load("softmax", {"cols": 4096}).series == problem.load("softmax").series
+    assert problem.load("softmax", {"cols": 4095}).series != problem.load("softmax").series
+
+
+@pytest.mark.parametrize("name", bundled.problems())
+def test_each_bundled_problem_accepts_itself_at_its_small_sizes(name, open_study, no_gpu):
+    text = bundled.problems()[name].read_text()
+    run = open_study(name, {}).run(text + "\nModelNew = Model\n")
+    assert (run.verdict, run.device) == ("correct", "cpu")
+    assert sizes.small(text).items() <= run._record.conditions.sizes.items()
+
+
+def test_importing_and_opening_a_study_load_no_heavy_package(tmp_path):
+    code = "import sys, workbench; workbench.Study('softmax'); print({'torch', 'pandas', 'numpy'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == "set()\n"
