@@ -1,0 +1,57 @@
+"""Our times beside triton.testing.do_bench, and the reference timed against itself. Needs a GPU."""
+
+import argparse
+import functools
+import runpy
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+from triton.testing import do_bench
+
+import workbench as wb
+
+import notebook
+
+ITSELF = "def forward(self, *inputs):\n    return type(self).forward(self, *inputs)\n"
+CASES = (
+    ("softmax", notebook.edited_cell()),
+    ("softmax", ITSELF),
+    ("layer_norm", ITSELF),
+    ("transpose", ITSELF),
+    ("matmul", ITSELF),
+)
+
+
+def peer_us(problem: str, source: str) -> float:
+    names = runpy.run_path(str(Path(__file__).parents[1] / "problems" / f"{problem}.py"))
+    with torch.device("cuda"):
+        model, inputs = names["Model"](*names["get_init_inputs"]()), names["get_inputs"]()
+    with torch.no_grad():
+        call = functools.partial(wb.cuda(source).forward, model, *inputs)
+        return 1e3 * do_bench(call, return_mode="median")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=20)
+    repeats = parser.parse_args().repeats
+    with tempfile.TemporaryDirectory() as results:
+        print(f"{torch.cuda.get_device_name()}\n{'':<24}{'ours, us':>10}{'do_bench, us':>14}{'difference':>12}")
+        for problem, source in CASES:
+            ours_us = wb.Study(problem, results=results).run(source).time_us
+            time.sleep(notebook.TYPING_S)  # do_bench does not take the lock, so let the spare finish
+            theirs_us = peer_us(problem, source)
+            label = f"{problem}, {'PyTorch' if source is ITSELF else 'cell'}"
+            print(f"{label:<24}{ours_us:>10.1f}{theirs_us:>14.1f}{ours_us / theirs_us - 1:>+12.1%}")
+        study = wb.Study("softmax", results=results)
+        runs = [study.run(ITSELF) for _ in range(repeats)]
+    unchanged = sum("Against eager PyTorch: no change" in repr(run) for run in runs)
+    speedups = [run.speedup for run in runs]
+    print(f"The reference against itself: {min(speedups):.4f} to {max(speedups):.4f}")
+    print(f'Called "no change" in {unchanged} of {repeats} runs')
+
+
+if __name__ == "__main__":
+    main()
