@@ -69,6 +69,7 @@ def compile_cell(cell: Candidate, arch: str, instances: Sequence[tuple[str, int 
     probed = [*instances, *((name, None) for name in declared.c_kernels.values())]
     text = f'{implicit_includes(cell)}#line 1 "{SOURCE_NAME}"\n{cell.cuda}\n\n{_probes(probed, declared.macros)}'
     flags = ["-lineinfo", resources.REPORT_FLAG, *_absolute_includes(language_flags(cell))]
+    flags += toolchain.shortcuts("\n".join([cell.cuda, *cell.headers.values(), *cell.flags]))
     if not toolchain.names_arch(cell.flags):
         flags.append(f"-arch={arch}")
 

@@ -11,6 +11,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+_SELF_CONTAINED = {"cuda_runtime.h", "cuda_fp16.h", "cuda_bf16.h", "cuda.h", "math.h", "float.h", "stdio.h", "stdint.h"}
+_SELF_CONTAINED |= {"cmath", "cfloat", "climits", "cstdint", "cstdio", "cassert"}
+
 
 class ToolchainError(RuntimeError):
     """This machine cannot compile CUDA."""
@@ -73,6 +76,16 @@ def torch_versions() -> tuple[str | None, str | None]:
 def names_arch(flags: Sequence[str]) -> bool:
     """Whether the user's flags choose the target themselves."""
     return any(re.match(r"--?(arch|gencode|gpu-architecture|generate-code)\b", flag.strip()) for flag in flags)
+
+
+def shortcuts(source: str) -> list[str]:
+    """Flags that save time and cannot change this source's code.
+
+    nvcc always reads <cmath>, and a quarter of a small build goes on the Bessel functions and their kin in it.
+    Defining that part's include guard skips it, but also the library headers that it includes in turn.
+    """
+    libraries = set(re.findall(r"#\s*include\s*<(.*?)>", source)) - _SELF_CONTAINED
+    return [] if libraries or re.search(r"\bstd\b(?!=)", source) else ["-D_GLIBCXX_BITS_SPECFUN_H"]
 
 
 def _homes() -> Iterator[Path]:

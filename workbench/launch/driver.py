@@ -26,7 +26,7 @@ def call(function: Any, *arguments: Any) -> Any:
 
 
 def current_device() -> torch.device:
-    if not torch.cuda.is_available():
+    if not (torch.cuda.is_initialized() or torch.cuda.is_available()):
         raise NoGpuError("Launching a kernel needs an NVIDIA GPU, and torch sees none. Run `workbench doctor`.")
     return torch.device("cuda", torch.cuda.current_device())
 
@@ -36,6 +36,7 @@ class LoadedCode:
 
     def __init__(self, cubin: bytes) -> None:
         torch.cuda.synchronize()  # makes torch's context, if this is its first use
+        self._device = torch.cuda.current_device()
         self._context = call(driver.cuCtxGetCurrent)
         self._module = call(driver.cuModuleLoadData, cubin)
         self._functions: dict[str, Any] = {}
@@ -50,7 +51,7 @@ class LoadedCode:
         values = ctypes.create_string_buffer(b"".join(arguments))
         addresses = list(itertools.accumulate(map(len, arguments), initial=ctypes.addressof(values)))
         table = (ctypes.c_void_p * len(addresses))(*addresses)
-        stream = torch.cuda.current_stream().cuda_stream
+        stream = torch._C._cuda_getCurrentRawStream(self._device)  # as Triton does: the public call is far slower
         try:
             call(
                 driver.cuLaunchKernel,

@@ -91,10 +91,11 @@ def _judge_values(path: str, actual: torch.Tensor, expected: Expected, precision
     allowed = comparison.allowance(own, precision if is_rounded else None)
     if found.unmatched:
         example = _element(path, actual, expected.oracle, found.first_unmatched_index)
-        detail = (
-            f"{found.unmatched:,} of {actual.numel():,} values differ by NaN or infinity; first, {example}. "
-            "Memory that was never written reads as NaN here."
-        )
+        detail = f"{found.unmatched:,} of {actual.numel():,} values differ by NaN or infinity; first, {example}."
+        if not comparison.is_within(error, allowed):
+            detail += f" The others are wrong too: {_element(path, actual, expected.oracle, found.worst_index)}."
+        elif _is_poison(actual, found.first_unmatched_index):
+            detail += " That value was never written."
         return _Finding("not_finite", detail, None, own, allowed)
     if comparison.is_within(error, allowed):
         return _Finding("", "", error, own, allowed)
@@ -107,6 +108,12 @@ def _judge_values(path: str, actual: torch.Tensor, expected: Expected, precision
     if looser:
         detail += f' It meets {looser[0]} precision: if that arithmetic is meant, pass precision="{looser[0]}".'
     return _Finding("precision" if looser else "mismatch", detail, error, own, allowed)
+
+
+def _is_poison(actual: torch.Tensor, flat_index: int) -> bool:
+    """Arithmetic gives other NaNs than the one with every bit set."""
+    value = comparison.real(actual).reshape(-1)[flat_index : flat_index + 1]
+    return bool((value.view(torch.uint8) == poison.BYTE).all())
 
 
 def _element(path: str, actual: torch.Tensor, oracle: torch.Tensor, flat_index: int) -> str:

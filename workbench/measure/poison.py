@@ -10,7 +10,7 @@ from cuda.bindings import driver
 from ..launch.driver import call
 
 # All bits set is NaN in every float type, and -1 in every signed integer type.
-_POISON = 0xFF
+BYTE = 0xFF
 
 _M_PERTURB = -6  # glibc fills each new allocation with the complement of this setting's low byte
 
@@ -22,7 +22,7 @@ def fresh_memory(device: torch.device) -> Iterator[None]:
         yield
         return
     mallopt = ctypes.CDLL(None).mallopt
-    mallopt(_M_PERTURB, 0x100 | (_POISON ^ 0xFF))
+    mallopt(_M_PERTURB, 0x100 | (BYTE ^ 0xFF))
     try:
         yield
     finally:
@@ -36,6 +36,6 @@ def _poison_free_blocks() -> None:
         address = segment["address"]
         for block in segment["blocks"]:
             if block["state"] == "inactive":
-                call(driver.cuMemsetD8, address, _POISON, block["size"])
+                call(driver.cuMemsetD8, address, BYTE, block["size"])
             address += block["size"]
     torch.cuda.synchronize()

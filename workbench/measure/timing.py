@@ -20,7 +20,7 @@ WARM_UP_S = 0.01
 BATCH_S = 0.015  # of samples queued between two looks at the interval
 
 # Sampling stops at the first of: a tight interval, the budget, or, for slow kernels, the limit.
-TIGHT_WIDTH, TIGHT_PAIRS = 0.005, 12
+TIGHT_WIDTH, TIGHT_PAIRS = 0.007, 12
 BUDGET_S, BUDGET_PAIRS = 0.1, 8
 LIMIT_S, LIMIT_PAIRS = 2.0, 3
 
