@@ -7,11 +7,12 @@ import sys
 from typing import Any
 
 from .build.diagnostics import BuildError
+from .inline import load_inline
 from .module import cuda
 from .run import Run
 from .study import Study
 
-__all__ = ["BuildError", "Run", "Study", "cuda"]
+__all__ = ["BuildError", "Run", "Study", "cuda", "load_inline"]
 __version__ = "0.1.0"
 
 

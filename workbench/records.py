@@ -62,15 +62,20 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Build:
-    """One compilation: device code alone (`nvcc`), or an extension by PyTorch's own build (`stock`)."""
+    """One compilation: device code alone (`nvcc`), or an extension by our build (`split`) or PyTorch's (`stock`).
 
-    route: Literal["nvcc", "stock"]
+    `product` names the entry of the build cache that holds the machine code.
+    """
+
+    route: Literal["nvcc", "split", "stock"]
     arch: str
     nvcc: str
     build_s: float
     kernels: tuple[Kernel, ...] = ()
     defines: dict[str, int] = field(default_factory=dict)
     warnings: tuple[Diagnostic, ...] = ()
+    why_stock: str = ""
+    product: str = ""
 
 
 @dataclass(frozen=True)

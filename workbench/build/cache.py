@@ -1,15 +1,43 @@
-"""Build products, kept by the content that made them."""
+"""Build products, kept by the content that made them, under a cap on their size."""
 
+import contextlib
 import hashlib
 import os
+import re
 import shutil
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
+
+DEFAULT_CAP_GB = 5.0
+
+# A build may still be reading an entry that was used this recently.
+IN_USE_S = 120
+
+_ENTRY = re.compile(r"[a-z]+-[0-9a-f]{32}(\.partial)?")
 
 
 def root() -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kernel-workbench"
     return Path(os.environ.get("WORKBENCH_CACHE") or default).expanduser().absolute()
+
+
+def cap_bytes() -> float:
+    setting = os.environ.get("WORKBENCH_CACHE_GB") or str(DEFAULT_CAP_GB)
+    if not re.fullmatch(r"\d+\.?\d*|\.\d+", setting):
+        raise ValueError(f"WORKBENCH_CACHE_GB must be a number of gigabytes, as 5 or 0.5, not {setting!r}.")
+    return float(setting) * 1e9
+
+
+def path(kind: str, key: object) -> Path:
+    return root() / f"{kind}-{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}"
+
+
+def use(folder: Path) -> bool:
+    """Whether an entry is there. It becomes the last to be evicted."""
+    with contextlib.suppress(OSError):
+        os.utime(folder)
+    return folder.is_dir()
 
 
 def entry(kind: str, key: object, fill: Callable[[Path], None]) -> Path:
@@ -18,21 +46,68 @@ def entry(kind: str, key: object, fill: Callable[[Path], None]) -> Path:
     The lock is the operating system's, so it ends with a killed holder, and the rename publishes the folder
     whole.
     """
+    if use(folder := path(kind, key)):
+        return folder
+    cap = cap_bytes()
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with _locked(folder):
+        if use(folder):
+            return folder
+        partial = folder.with_suffix(".partial")
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir()
+        try:
+            fill(partial)
+            partial.rename(folder)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+    _account_for(folder, cap)
+    return folder
+
+
+@contextlib.contextmanager
+def _locked(folder: Path, wait: bool = True) -> Iterator[None]:
+    """The holder deletes the lock's file, so a waiter must check that it has locked the present one."""
     import fcntl  # absent on Windows, which can still read stored studies
 
-    folder = root() / f"{kind}-{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}"
-    if folder.is_dir():
-        return folder
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with folder.with_suffix(".lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not folder.is_dir():
-            partial = folder.with_suffix(".partial")
-            shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir()
-            try:
-                fill(partial)
-                partial.rename(folder)
-            finally:
-                shutil.rmtree(partial, ignore_errors=True)
-    return folder
+    name = folder.with_suffix(".lock")
+    while True:
+        with name.open("a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            if os.fstat(file.fileno()).st_nlink:
+                try:
+                    yield
+                finally:
+                    name.unlink(missing_ok=True)
+                    fcntl.flock(file, fcntl.LOCK_UN)  # a process forked meanwhile shares the file
+                return
+
+
+def _account_for(folder: Path, cap: float) -> None:
+    """A running total spares each build a walk over the whole cache."""
+    ledger = root() / "total_bytes"
+    with _locked(ledger):
+        try:
+            total = int(ledger.read_text()) + _size_bytes(folder)
+        except (OSError, ValueError):
+            total = None
+        ledger.write_text(str(_evict(0.8 * cap) if total is None or total > cap else total))
+
+
+def _evict(goal_bytes: float) -> int:
+    """Removes what killed builds left, then the entries unused for longest. Returns the size of the rest."""
+    found = []
+    for folder in (each for each in root().iterdir() if _ENTRY.fullmatch(each.name)):
+        with contextlib.suppress(OSError):
+            found.append((0.0 if folder.suffix else folder.stat().st_mtime, _size_bytes(folder), folder))
+    total = sum(size for _, size, _ in found)
+    for used, size, folder in sorted(found):
+        if folder.suffix or (total > goal_bytes and used < time.time() - IN_USE_S):
+            with contextlib.suppress(OSError), _locked(folder, wait=False):
+                shutil.rmtree(folder.rename(folder.with_suffix(".partial")))
+                total -= size
+    return total
+
+
+def _size_bytes(folder: Path) -> int:
+    return sum(file.lstat().st_size for file in folder.rglob("*"))

@@ -8,7 +8,9 @@ from .lexer import Token, tokens
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 # A bracket after one of these is not a parameter list.
-_ATTRIBUTES = {"__launch_bounds__", "__cluster_dims__", "__maxnreg__", "__align__", "__attribute__", "alignas"}
+KERNEL_ATTRIBUTES = {"__launch_bounds__", "__cluster_dims__", "__maxnreg__", "__block_size__"}
+KERNEL_ATTRIBUTES |= {"C10_LAUNCH_BOUNDS_1", "C10_LAUNCH_BOUNDS_2"}
+_ATTRIBUTES = KERNEL_ATTRIBUTES | {"__align__", "__builtin_align__", "__attribute__", "alignas"}
 _ATTRIBUTES |= {"decltype", "noexcept", "throw", "requires", "sizeof", "asm", "__asm__"}
 _AFTER_PARAMETERS = {"const", "noexcept", "override", "final", "volatile"}
 TYPE_WORDS = {"unsigned", "signed", "int", "long", "short", "char", "float", "double", "bool", "void", "auto"}
@@ -17,6 +19,14 @@ TYPE_WORDS |= {"const", "volatile", "__restrict__", "__restrict"}
 
 class Unreadable(ValueError):
     """The text's brackets do not pair up."""
+
+
+class Unbalanced(Unreadable):
+    """Unlike a `<`, which may compare, such a bracket is surely a mistake."""
+
+    def __init__(self, message: str, bracket: Token) -> None:
+        super().__init__(message)
+        self.bracket = bracket
 
 
 @dataclass
@@ -41,8 +51,8 @@ class Declaration:
 class Unit:
     """One text's code tokens, its directives, and the partner of each bracket."""
 
-    def __init__(self, source: str, code: list[Token] | None = None) -> None:
-        everything = list(tokens(source)) if code is None else code
+    def __init__(self, source: str) -> None:
+        everything = list(tokens(source))
         self.source = source
         self.tokens = [token for token in everything if token.kind != "directive"]
         self.directives = [token for token in everything if token.kind == "directive"]
@@ -75,6 +85,29 @@ class Unit:
                 yield found
                 index = found.last + 1
 
+    def members(self, outer: Declaration) -> Iterator[Declaration]:
+        """Those of the classes that a declaration defines, nested ones included."""
+        pending = [outer]
+        while pending:
+            inner = pending.pop()
+            opening = next((i for i in self.outermost(inner.first, inner.last) if self.at(i) == "{"), None)
+            if opening is None or inner.body or not {"struct", "class", "union"} & set(inner.head):
+                continue
+            index = opening + 1
+            while index < self.partner[opening]:
+                if self.at(index) in (";", ":", "public", "private", "protected"):
+                    index += 1
+                else:
+                    pending.append(member := self.declaration(index))
+                    yield member
+                    index = member.last + 1
+
+    def outermost(self, first: int, last: int) -> Iterator[int]:
+        """The indices in a range, without what its brackets hold and close."""
+        while first <= last:
+            yield first
+            first = max(first, self.partner.get(first, first)) + 1
+
     def declaration(self, index: int) -> Declaration:
         """The declaration that starts at a token. It ends at a `;`, a function's body, or its block's end."""
         found = Declaration(index)
@@ -106,9 +139,9 @@ class Unit:
         found.last = index if text == ";" else index - 1
         return found
 
-    def split_parameters(self, parameters: tuple[int, int]) -> list[list[Token]]:
-        """Each parameter's tokens, without its default value."""
-        groups: list[list[Token]] = [[]]
+    def split_parameters(self, parameters: tuple[int, int]) -> list[list[int]]:
+        """The indices of each parameter's tokens, without its default value."""
+        groups: list[list[int]] = [[]]
         index, in_default = parameters[0] + 1, False
         while index < parameters[1]:
             text, last = self.at(index), index
@@ -120,9 +153,20 @@ class Unit:
             if text == ",":
                 groups.append([])
             elif not in_default:
-                groups[-1] += self.tokens[index : last + 1]
+                groups[-1] += range(index, last + 1)
             index = last + 1
-        return [group for group in groups if [token.text for token in group] not in ([], ["void"])]
+        return [group for group in groups if [*map(self.at, group)] not in ([], ["void"])]
+
+    def parameter_name(self, parameter: list[int]) -> str:
+        """Empty for a parameter that has only a type."""
+        words = [*map(self.at, parameter)]
+        if "(" in words and words[(star := words.index("(") + 1)] == "*":  # `float (*rows)[8]`, `void (*f)(int)`
+            words = words[: words.index(")", star)]
+        elif "[" in words:
+            words = words[: words.index("[")]
+        typed = [word for word in words[:-1] if word not in ("const", "volatile", "struct", "typename")]
+        named = typed and words[-1].isidentifier() and words[-1] not in TYPE_WORDS and words[-2] != "::"
+        return words[-1] if named else ""
 
     def angle_partner(self, index: int) -> int:
         """The other end of a template's `<...>`, from either end."""
@@ -162,26 +206,18 @@ class Unit:
         return before.kind != "name" or before.text in _AFTER_PARAMETERS or trailing_type
 
 
-def parameter_name(parameter: list[Token]) -> str:
-    """Empty for a parameter that has only a type."""
-    words = [token.text for token in parameter]
-    if "[" in words:
-        words = words[: words.index("[")]
-    typed = [word for word in words[:-1] if word not in ("const", "volatile", "struct", "typename")]
-    named = typed and words[-1].isidentifier() and words[-1] not in TYPE_WORDS and words[-2] != "::"
-    return words[-1] if named else ""
-
-
 def _pair_brackets(code: list[Token]) -> dict[int, int]:
     partner, opened = {}, []
     for index, token in enumerate(code):
         if token.text in _CLOSERS:
             opened.append(index)
         elif token.text in (")", "]", "}"):
-            if not opened or _CLOSERS[code[opened[-1]].text] != token.text:
-                raise Unreadable(f"a `{token.text}` closes nothing")
+            if not opened or (code[opened[-1]].text == "{" and token.text != "}"):
+                raise Unbalanced(f"This `{token.text}` closes nothing.", token)
+            if _CLOSERS[code[opened[-1]].text] != token.text:
+                break
             partner[opened[-1]], partner[index] = index, opened[-1]
             opened.pop()
     if opened:
-        raise Unreadable(f"a `{code[opened[-1]].text}` is never closed")
+        raise Unbalanced(f"This `{code[opened[-1]].text}` is never closed.", code[opened[-1]])
     return partner

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..records import Diagnostic, Verdict
+from . import hints
 
 MAX_DIAGNOSTICS = 20
 MAX_LOG_CHARACTERS = 20_000
@@ -45,7 +46,18 @@ class BuildError(RuntimeError):
 def failure(log: str, locate: Locate) -> BuildError:
     errors = [found for found in parse(log, locate) if found.severity == "error"]
     last_words = log.strip().rpartition("\n")[2] or "The compiler failed without a message."
-    return BuildError(tuple(errors[:MAX_DIAGNOSTICS]) or (Diagnostic(None, last_words),), log)
+    first, *others = errors[:MAX_DIAGNOSTICS] or [Diagnostic(None, last_words)]
+    quotation = log.partition(first.message)[2].split("\n", 2)[1:2]
+    cause, advice = hints.find(first.message, "".join(quotation))
+    first = replace(first, message=f"{first.message}\n{advice}".strip())
+    return BuildError(tuple(map(_folded, (first, *others))), log, cause)
+
+
+def _folded(found: Diagnostic) -> Diagnostic:
+    """Without the template arguments that nobody wrote. The log keeps the whole message."""
+    message = re.sub(r" ?\[with .*?\](?='|$)| \{aka '[^']*'\}", "", found.message, flags=re.MULTILINE)
+    message = re.sub(r"std::(__cxx11::)?basic_string<char>", "std::string", message)
+    return replace(found, message=re.sub(r"<(?:[^<>]|<[^<>]*>){60,}>", "<...>", message))
 
 
 def warnings(log: str, locate: Locate) -> tuple[Diagnostic, ...]:

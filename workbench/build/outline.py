@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from .declarations import Declaration, Unit, Unreadable, parameter_name
+from .declarations import Declaration, Unit, Unreadable
 from .lexer import Token, directive_tokens, tokens
 
 _INTEGER = re.compile(r"(?:0[xX][0-9a-fA-F']+|0[bB][01']+|[0-9']+)[uUlL]*")
@@ -44,7 +44,7 @@ def _add(found: Outline, unit: Unit, declaration: Declaration) -> None:
         if re.match(r"(using|typedef)\b[^{]*\b(torch|at|c10|std)\b", text) and not declaration.scope:
             found.aliases.append(text)
     elif "__global__" in head:
-        names = [parameter_name(parameter) for parameter in unit.split_parameters(declaration.parameters)]
+        names = [unit.parameter_name(parameter) for parameter in unit.split_parameters(declaration.parameters)]
         found.parameter_names[name, len(names)] = names
         if declaration.is_template:
             found.templates[name] = declaration.qualified_name
@@ -76,7 +76,7 @@ def _integer_macros(directives: list[Token]) -> list[str]:
 def _is_integer(body: list[Token], integers: list[str]) -> bool:
     text = re.sub(r"sizeof \( (?:float|double|int|char|half|float[24]) \)", "1", " ".join(token.text for token in body))
     shape = "".join(
-        "1" if _INTEGER.fullmatch(word) or word in integers else word if word in _OPERATORS else "x"
+        "1" if _INTEGER.fullmatch(word) or word in integers else word if _OPERATORS.issuperset(word) else "x"
         for word in text.split()
     )
     operand = r"[(+\-~!]*1\)*"

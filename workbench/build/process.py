@@ -20,8 +20,8 @@ exit $status
 """
 
 
-def run(command: Sequence[str | Path], folder: Path) -> tuple[bool, str]:
-    """Whether the command succeeded, and all that it printed. Raises TimeoutExpired after `LIMIT_S`."""
+def run(command: Sequence[str | Path], folder: Path, limit_s: float = LIMIT_S) -> tuple[bool, str]:
+    """Whether the command succeeded, and all that it printed. Raises TimeoutExpired after `limit_s`."""
     watched, lifeline = os.pipe()
     try:
         with subprocess.Popen(
@@ -34,7 +34,7 @@ def run(command: Sequence[str | Path], folder: Path) -> tuple[bool, str]:
             process_group=0,
         ) as process:
             try:
-                output, _ = process.communicate(timeout=LIMIT_S)
+                output, _ = process.communicate(timeout=limit_s)
             finally:
                 if process.poll() is None:
                     os.killpg(process.pid, signal.SIGKILL)

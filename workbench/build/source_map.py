@@ -1,9 +1,31 @@
 """Finds where a line of a generated file stands in the Python source whose strings made it."""
 
 import difflib
+import re
+from pathlib import Path
+
+from .diagnostics import Locate
 
 # Lines on either side that settle which of several equal lines is meant.
 _CONTEXT = 8
+
+
+def locator(generated: dict[str, str], python: str) -> Locate:
+    """`generated` holds each file's text, by its name."""
+
+    def locate(file: str, line: int) -> tuple[None, int] | None:
+        found = find_line(generated.get(Path(file).name, ""), line, python)
+        return (None, found) if found else None
+
+    return locate
+
+
+def find_argument(name: str, python: str) -> int | None:
+    """The first line that passes an argument or calls a function of this name; else that of `load_inline(`."""
+    for pattern in (rf"\b{re.escape(name)}\s*[=(]", r"\bload_inline\s*\("):
+        if found := re.search(pattern, python):
+            return python.count("\n", 0, found.start()) + 1
+    return None
 
 
 def find_line(generated: str, number: int, python: str) -> int | None:

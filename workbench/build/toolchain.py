@@ -1,5 +1,6 @@
 """Finds an nvcc that matches the installed torch, without importing torch."""
 
+import ctypes
 import functools
 import importlib.util
 import os
@@ -76,6 +77,27 @@ def torch_versions() -> tuple[str | None, str | None]:
 def names_arch(flags: Sequence[str]) -> bool:
     """Whether the user's flags choose the target themselves."""
     return any(re.match(r"--?(arch|gencode|gpu-architecture|generate-code)\b", flag.strip()) for flag in flags)
+
+
+def has_driver() -> bool:
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
+def is_library_folder(folder: Path) -> bool:
+    """Whether it holds the toolkit's or torch's own headers, which a build finds anyway."""
+    return any((folder / name).exists() for name in ("cuda_runtime.h", "ATen", "torch/torch.h", "Python.h", "stdio.h"))
+
+
+def program(name: str) -> Path:
+    """One of the toolkit's tools that need not be of nvcc's version."""
+    for home in (find().home, *_homes()):
+        if (home / "bin" / name).exists():
+            return home / "bin" / name
+    raise ToolchainError(f"{name} was not found. Run `pip install nvidia-cuda-{name}`.")
 
 
 def shortcuts(source: str) -> list[str]:

@@ -1,0 +1,109 @@
+"""Builds and loads what a `load_inline` call asks for: by the split route, or else by PyTorch's own."""
+
+import ctypes
+import importlib.util
+import inspect
+import os
+import re
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils import cpp_extension
+
+from ..records import Build, Diagnostic
+from . import diagnostics, mistakes, resources, source_map, stock, toolchain
+from . import request as requests
+from .request import Request
+from .split import Declined, pipeline
+from .symbols import demangle, plain_name
+
+SIGNATURE = inspect.signature(cpp_extension.load_inline)
+
+_CUSTOMISED = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "PYTORCH_NVCC")
+
+
+def load(
+    arguments: dict[str, Any], arch: str, python: str, progress: pipeline.Progress, force_stock: bool = False
+) -> tuple[Any, Build]:
+    """`arguments` are load_inline's, by name. Errors are placed in `python`, the text that holds the sources."""
+    started, tools = time.perf_counter(), toolchain.find()
+    request = requests.of(arguments, _targets(arch))
+    if request.cuda and not torch.version.cuda:
+        raise toolchain.ToolchainError("This PyTorch was built without CUDA, which an extension needs. Replace it.")
+    locate = source_map.locator({requests.CPP_FILE: request.cpp, requests.CUDA_FILE: request.cuda}, python)
+    try:
+        mistakes.check(request)
+        try:
+            _check_splittable(arguments, force_stock)
+            folder, why_stock = pipeline.build(request, locate, progress), ""
+            loaded = _opened(folder, request, may_decline=True)
+        except Declined as declined:
+            why_stock = str(declined)
+            folder, loaded = stock.build(arguments, request, locate, lambda: progress("stock", why_stock))
+            loaded = loaded or _opened(folder, request, may_decline=False)
+    except mistakes.Misuse as misuse:
+        line = source_map.find_argument(misuse.argument, python)
+        raise diagnostics.BuildError((Diagnostic(line, str(misuse)),), cause=misuse.cause) from None
+    log = (folder / "log").read_text("utf-8", errors="replace") if (folder / "log").exists() else ""
+    build = Build("stock" if why_stock else "split", resources.target(log) or arch, tools.version, 0.0)
+    build = replace(build, kernels=resources.kernels(log), warnings=diagnostics.warnings(log, locate))
+    return loaded, replace(build, build_s=time.perf_counter() - started, why_stock=why_stock, product=folder.name)
+
+
+def _targets(arch: str) -> list[str]:
+    """The GPU at hand, unless the program itself has set TORCH_CUDA_ARCH_LIST: an inherited one is often stale."""
+    chosen = os.environ.get("TORCH_CUDA_ARCH_LIST", "native")
+    inherited = f"TORCH_CUDA_ARCH_LIST={chosen}".encode() in Path("/proc/self/environ").read_bytes().split(b"\0")
+    if chosen in ("", "native") or inherited:
+        return [f"-gencode=arch={arch.replace('sm', 'compute')},code={arch}"]
+    return list(cpp_extension._get_cuda_arch_flags())
+
+
+def _check_splittable(arguments: dict[str, Any], force_stock: bool) -> None:
+    if force_stock:
+        raise Declined("it was asked for")
+    if not torch.version.cuda:
+        raise Declined("this PyTorch was built without CUDA")
+    if arguments.get("sycl_sources") or (arguments.get("cuda_sources") and arguments.get("with_cuda") is False):
+        raise Declined("it is not a plain CUDA extension")
+    if not re.fullmatch(r"\w+", arguments["name"], re.ASCII):
+        raise mistakes.Misuse("compiler", "An extension's name must be letters, digits and underscores.", "name")
+    if variable := next(filter(os.environ.get, _CUSTOMISED), None):
+        raise Declined(f"{variable} is set")
+
+
+def _opened(folder: Path, request: Request, may_decline: bool) -> Any:
+    path = next(folder.glob("*.so"))
+    try:
+        return _library(path, request)
+    except (ImportError, OSError) as error:
+        missing = re.search(r"undefined symbol: (\w+)", f"{error} {error.__cause__}")
+        if missing and re.match("cu[A-Z]", missing[1]) and not toolchain.has_driver():
+            # ctypes itself would insist on every symbol. Once the library is open, nothing looks for them again.
+            ctypes.CDLL(None).dlopen(os.fsencode(path), os.RTLD_LAZY)
+            return _library(path, request)
+        wanted = demangle(missing[1]) if missing else ""
+        defined = mistakes.definitions(request.cuda + "\n" + request.cpp).get(plain_name(wanted.partition("(")[0]), [])
+        is_users = plain_name(wanted.partition("(")[0]) in (request.functions or ()) or defined
+        if may_decline and not is_users:
+            raise Declined(f"its split build does not load ({wanted or error})") from None
+        message = f"{wanted} is declared but never defined." if wanted else str(error)
+        if defined:
+            message += f" The definition is `{defined[0][:-1]}`: give both the same types, and no `static` or `inline`."
+        raise mistakes.Misuse("link", message, plain_name(wanted.partition("(")[0]) or "load_inline") from None
+
+
+def _library(path: Path, request: Request) -> Any:
+    if not request.is_python_module:
+        torch.ops.load_library(str(path))
+        return str(path)
+    # pybind11 remembers modules by their full name, and would hand back an earlier edit of the same name.
+    spec = importlib.util.spec_from_file_location(f"{path.parent.name}.{path.stem}", path)
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.__name__ = request.name
+    return module

@@ -1,0 +1,70 @@
+"""Plain advice for the compiler messages that people meet most."""
+
+import re
+
+# A name that a compiler did not find, and the header that has it.
+_HEADERS = (
+    (r"get(Current|Default)CUDA\w+|getCurrentDeviceProperties|AT_CUDA_CHECK|CUDAStream", "ATen/cuda/CUDAContext.h"),
+    (r"(Optional)?CUDA(Stream)?Guard", "c10/cuda/CUDAGuard.h"),
+    (r"C10_CUDA_\w*CHECK", "c10/cuda/CUDAException.h"),
+    (r"cublasLt\w+|CUBLASLT_\w+", "cublasLt.h"),
+    (r"cublas[A-Z]\w+|CUBLAS_\w+", "cublas_v2.h"),
+    (r"curand(State\w*|_\w+)", "curand_kernel.h"),
+    (r"nvcuda|wmma", "mma.h"),
+    (r"cub", "cub/cub.cuh"),
+    (r"cooperative_groups", "cooperative_groups.h"),
+    (r"__pipeline_\w+", "cuda_pipeline.h"),
+    (r"__nv_fp8\w+", "cuda_fp8.h"),
+    (r"CUDART_\w+_F|CUDART_(INF|PI|NAN)", "math_constants.h"),
+    (r"CUtensorMap\w*|CUresult", "cuda.h"),
+    (r"cudaStream_t|cudaError_t|cudaSuccess|cudaGetLastError|cudaDeviceSynchronize|dim3", "cuda_runtime.h"),
+    (r"PYBIND11_MODULE|pybind11", "torch/extension.h"),
+)
+_NOT_FOUND = re.compile(r"undefined|declared|not a member|does not name|no member|followed by|namespace|constructor")
+
+_OTHERS = (
+    (
+        r"[Uu]nsupported gpu architecture|not defined for option '(gpu-arch|gpu-code|arch)",
+        "wrong_architecture",
+        "This nvcc cannot build for that GPU. Remove the flag, and the GPU at hand is the target.",
+    ),
+    (
+        r"(?:wgmma|setmaxnreg).*(?:not supported on|cannot be compiled for).*sm_90'",
+        "wrong_architecture",
+        "It is one of Hopper's own instructions. Add the nvcc flag -arch=sm_90a.",
+    ),
+    (
+        r"requires \.target|not supported on \.target|cannot be compiled for architecture",
+        "wrong_architecture",
+        "The target GPU lacks this instruction. Name one that has it with nvcc's -arch, or guard it by __CUDA_ARCH__.",
+    ),
+    (
+        r"unsupported (GNU|clang) version",
+        "host_compiler",
+        "Install an older g++ and name it in CC and CXX, or use environment.yml, which brings one.",
+    ),
+    (
+        r"No such file or directory|cannot open source file",
+        "missing_include",
+        "Check the header's name, or add its folder with extra_include_paths= or -I.",
+    ),
+    (
+        r'(no operator|no suitable|more than one conversion).*(__half|__nv_bfloat16)|(__half|bfloat16)".* exists',
+        "compiler",
+        "load_inline turns off the half types' operators and conversions. Use __hadd, __float2half and their kin.",
+    ),
+)
+
+
+def find(message: str, line: str) -> tuple[str, str]:
+    """A cause, and advice or nothing. `line` is the compiler's quotation of the source."""
+    for pattern, cause, advice in _OTHERS:
+        if re.search(pattern, message) and not message.startswith("cannot find"):
+            return cause, advice
+    if _NOT_FOUND.search(message):
+        quoted = re.findall(r"""["'](?:\w+::)*(\w+)["']""", message)[:1]
+        for name in quoted or re.findall(r"\w+", line):
+            for pattern, header in _HEADERS:
+                if re.fullmatch(pattern, name):
+                    return "missing_include", f"Is `#include <{header}>` missing from this source?"
+    return "compiler", ""

@@ -1,0 +1,69 @@
+"""A `load_inline` call as the two files and the flags that stock PyTorch would make of it."""
+
+import os
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from . import headers, torch_files
+
+CPP_FILE, CUDA_FILE = "main.cpp", "cuda.cu"
+
+
+@dataclass(frozen=True)
+class Request:
+    """`cpp` ends with the module that `functions=` asks for, from `bindings_start` on."""
+
+    name: str
+    cpp: str
+    cuda: str
+    functions: tuple[str, ...] | None
+    bindings_start: int
+    cpp_flags: tuple[str, ...]
+    cuda_flags: tuple[str, ...]
+    link_flags: tuple[str, ...]
+    include_folders: tuple[str, ...]
+    is_python_module: bool
+
+    def outside_headers(self) -> list[tuple[str, int, int]]:
+        folders = [*map(Path, self.include_folders), *headers.search_folders([*self.cpp_flags, *self.cuda_flags])]
+        return list(headers.fingerprint([self.cpp, self.cuda], folders))
+
+
+def of(arguments: dict[str, Any], targets: list[str]) -> Request:
+    """`arguments` are load_inline's, by name. `targets` are nvcc's flags for the GPU, unless the call has its own."""
+    cpp, cuda = _listed(arguments["cpp_sources"]), _listed(arguments.get("cuda_sources") or [])
+    if not arguments.get("no_implicit_headers"):
+        cpp = ["#include <torch/extension.h>", *cpp]
+        cuda = cuda and ["#include <torch/types.h>", "#include <cuda.h>", "#include <cuda_runtime.h>", *cuda]
+    functions, bindings = arguments.get("functions"), []
+    if functions is not None:
+        if not isinstance(functions, str | list | dict):
+            raise ValueError(f"Expected 'functions' to be a list or dict, but was {type(functions)}")
+        functions = functions if isinstance(functions, dict) else {name: name for name in _listed(functions)}
+        wrapped = "torch::wrap_pybind_function({})" if arguments.get("with_pytorch_error_handling", True) else "{}"
+        lines = (f'm.def("{name}", {wrapped.format(name)}, "{doc}");' for name, doc in functions.items())
+        bindings = ["PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {", *lines, "}"]
+    own_flags = _words(arguments.get("extra_cuda_cflags"))
+    return Request(
+        name=arguments["name"],
+        cpp="\n".join([*cpp, *bindings]),
+        cuda="\n".join(cuda),
+        functions=None if functions is None else tuple(functions),
+        bindings_start=len("\n".join(cpp)),
+        cpp_flags=_words(arguments.get("extra_cflags")),
+        cuda_flags=(*torch_files.nvcc_flags(), *([] if any("arch" in flag for flag in own_flags) else targets), *own_flags),
+        link_flags=_words(arguments.get("extra_ldflags")),
+        include_folders=tuple(os.path.abspath(path) for path in arguments.get("extra_include_paths") or []),  # noqa: PTH100
+        is_python_module=arguments.get("is_python_module", True),
+    )
+
+
+def _listed(sources: str | list[str]) -> list[str]:
+    return [sources] if isinstance(sources, str) else list(sources)
+
+
+def _words(flags: list[str] | None) -> tuple[str, ...]:
+    """Stock writes its flags into a shell command."""
+    return tuple(shlex.split(" ".join(flags or [])))

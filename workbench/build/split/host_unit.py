@@ -1,0 +1,105 @@
+"""Compiles host code with g++: against the lean header where that is enough, else against the real ones."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from .. import cache, headers, process
+from ..request import CPP_FILE, Request
+from . import Declined, blame, lean, library, precompiled, survey
+from .flags import Flags
+from .source import Rejected, rows
+from .units import Split, host_text
+
+_DEFINE = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.MULTILINE)
+_SHOWS_LINE = re.compile(r"__LINE__|\bassert\b|_ASSERT|TORCH_WARN|source_location")
+
+
+@dataclass(frozen=True)
+class HostUnit:
+    """`prelude` goes between the precompiled header and the user's `text`."""
+
+    prelude: str
+    text: str
+    flags: Flags
+    outside_headers: tuple[object, ...] = ()
+
+    @property
+    def key(self) -> object:
+        """A kernel that grows moves the launchers below it, which matters only if they can print their lines."""
+        lines = [(file, number, line.strip()) for file, number, line in rows(self.text) if line.strip()]
+        has_raw_string = 'R"' in self.text
+        text = self.text if has_raw_string else lines if _SHOWS_LINE.search(self.text) else [row[2] for row in lines]
+        flags = self.flags.standard, self.flags.host, self.flags.defines, self.flags.include_folders
+        return self.prelude, text, flags, self.outside_headers, precompiled.version(), survey.identity()
+
+
+def bindings(request: Request, flags: Flags) -> HostUnit:
+    outside = headers.fingerprint([request.cpp], list(map(Path, flags.include_folders)))
+    return HostUnit("", f'#line 1 "{CPP_FILE}"\n{request.cpp}\n', flags, tuple(outside))
+
+
+def launchers(found: Split, flags: Flags) -> HostUnit:
+    text, prelude = host_text(found), precompiled.source("nvcc_host.h")
+    if any(map(library.is_torch, library.INCLUDE.findall(text))):
+        prelude += "".join(f"#include <{name}>\n" for name, use in library.HALF_HEADERS.items() if re.search(use, text))
+    # The user's own -D flags have been expanded already, and those that are left are for the libraries.
+    defines = [flag for flag in flags.defines if _is_for_libraries(flag)]
+    return HostUnit(prelude, text, Flags(flags.standard, defines, [], flags.host))
+
+
+def check_macros(text: str, flags: Flags) -> None:
+    """A precompiled header is read before the user's macros, which stock may define first."""
+    first_included: dict[str, int] = {}
+    for include in library.INCLUDE.finditer(text):
+        if library.is_torch(include[1]):
+            first_included.setdefault(include[1], include.start())
+    if first_included:
+        names = set(_DEFINE.findall(text[: max(first_included.values())]))
+        names |= {flag[2:].partition("=")[0] for flag in flags.defines[1:] if not _is_for_libraries(flag)}
+        if names and (clashes := sorted(names & survey.words(library.UMBRELLAS[0]))):
+            raise Declined(f"the macro {clashes[0]} is defined before PyTorch's headers, which use that name")
+
+
+def compiled(unit: HostUnit) -> Path:
+    """The object file. Raises Rejected with g++'s log."""
+
+    def fill(folder: Path) -> None:
+        if not unit.outside_headers and lean.fits(unit.text):
+            try:
+                operators, text = lean.rewritten(unit.text)
+                return _compile(lean.header(lean.has_context(unit.text)), operators + unit.prelude + text, unit, folder)
+            except Rejected as rejected:
+                if not blame.may_need_real_headers(rejected):
+                    raise
+        # At the first error g++ stops, and skips the ten seconds that it would spend on torch's templates.
+        _compile(_real_header(unit.text), unit.prelude + unit.text, unit, folder, "-Wfatal-errors")
+
+    return cache.entry("object", unit.key, fill) / "unit.o"
+
+
+def header_flags(flags: Flags) -> list[str]:
+    return [flags.standard, *flags.host, *(flag for flag in flags.defines if flag[2:].startswith("NDEBUG"))]
+
+
+def _is_for_libraries(flag: str) -> bool:
+    return flag[2:].startswith(("__CUDA_NO_", "NDEBUG"))
+
+
+def _real_header(text: str) -> str:
+    """Units that include the same part of torch share a precompiled header."""
+    included = dict.fromkeys(name for name in library.INCLUDE.findall(text) if library.is_torch(name))
+    widest = [name for name in library.UMBRELLAS if name in included][:1]
+    return "".join(f"#include <{name}>\n" for name in widest or included if "/cuda/" not in name)
+
+
+def _compile(header: str, text: str, unit: HostUnit, folder: Path, *options: str) -> None:
+    flags = header_flags(unit.flags)
+    if header:
+        options += ("-include", str(precompiled.header(header, flags)))
+    options += (*unit.flags.defines, *(f"-I{path}" for path in unit.flags.include_folders))
+    (folder / "unit.cpp").write_text(text, encoding="utf-8")
+    succeeded, log = process.run([*precompiled.gxx(flags), *options, "-c", "unit.cpp", "-o", "unit.o"], folder)
+    if not succeeded:
+        raise Rejected(log, unit.text)
+    (folder / "unit.cpp").unlink()

@@ -1,0 +1,132 @@
+"""Runs the steps of a split build, side by side where they do not wait for each other."""
+
+import concurrent.futures
+import contextlib
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from .. import cache, diagnostics, mistakes, toolchain
+from ..lexer import tokens
+from ..request import Request
+from . import Declined, blame, device_unit, flags, host_unit, lean, library, link, precompiled, preprocess, survey
+from .source import Mistake, Rejected, place
+from .units import Split, split
+
+T = TypeVar("T")
+
+# Told what a build is busy with, and why if it is the stock build.
+Progress = Callable[[Literal["build", "headers", "stock"], str], None]
+
+
+def build(request: Request, locate: diagnostics.Locate, progress: Progress) -> Path:
+    """The folder of the extension. Raises BuildError for the user's error, and Declined."""
+
+    def fill(folder: Path) -> None:
+        try:
+            _build(request, folder, progress)
+        except Rejected as rejected:
+            raise diagnostics.failure(rejected.log, locate) from None
+
+    key = request, request.outside_headers(), precompiled.version(), survey.identity()
+    folder = cache.entry("extension", key, fill)
+    _finished([_started(precompiled.runtime)], progress)  # it may have been evicted since
+    return folder
+
+
+def prepare() -> None:
+    """Makes what most builds share."""
+
+    def headers() -> None:
+        for with_context in (False, True):
+            for level in ([], ["-O3"]):
+                precompiled.header(lean.header(with_context), host_unit.header_flags(flags.Flags(host=level)))
+        for header in ("", library.UMBRELLAS[0], "ATen/cuda/CUDAContext.h"):
+            survey.words(header)
+
+    _finished([_started(precompiled.runtime), _started(headers)], lambda *_: None)
+
+
+def prepare_in_background() -> None:
+    """At the lowest priority. A failure is left for the build that needs the result to report."""
+
+    def quietly() -> None:
+        os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)  # Linux passes a thread's on to its children
+        with contextlib.suppress(Declined, OSError, ValueError, toolchain.ToolchainError):
+            if toolchain.torch_versions()[1]:
+                prepare()
+
+    _started(quietly)
+
+
+def _build(request: Request, folder: Path, progress: Progress) -> None:
+    cpp_flags, cuda_flags = flags.for_cpp(request), flags.for_cuda(request)
+    host_unit.check_macros(request.cpp, cpp_flags)
+    on_device, on_host = _split(request, cuda_flags) if request.cuda else (None, None)
+
+    def kernels(instances: list[str]) -> Path:
+        assert on_device
+        return device_unit.compiled(on_device, instances, cuda_flags)
+
+    def launchers(found: Split) -> Path:
+        try:
+            return host_unit.compiled(host_unit.launchers(found, cuda_flags))
+        except Rejected as rejected:
+            blame.check_launchers(rejected, found)
+            raise
+
+    early = [_started(kernels, [])] if on_host and not on_host.needs_instances else []
+    units = [_started(launchers, on_host)] if on_host else []
+    units.append(_started(host_unit.compiled, host_unit.bindings(request, cpp_flags)))
+    products = _finished([*early, *units, _started(precompiled.runtime)], progress)
+    host = link.host_library(products[len(early) : -1], _link_flags(request))
+    twins = link.twins(host, on_host) if on_host else []
+    device = products[0] if early else kernels(link.addresses(twins, on_host)) if on_host else None
+    link.assemble(folder, request.name, host, device, twins)
+
+
+def _split(request: Request, cuda_flags: flags.Flags) -> tuple[Split, Split]:
+    """Of the device pass, and of the host pass."""
+    texts = preprocess.passes(request, cuda_flags)
+    host_unit.check_macros(texts[1], cuda_flags)
+    mistakes.check_one_module(request, texts[1])
+    named_in_cpp, found = frozenset(token.text for token in tokens(request.cpp)), {}
+    for text in dict.fromkeys(texts):
+        try:
+            found[text] = split(text, named_in_cpp)
+        except Mistake as mistake:
+            file, line = place(text, mistake.token.start)
+            raise Rejected(f"{file}:{line}: error: {mistake}", text) from None
+    return found[texts[0]], found[texts[1]]
+
+
+def _link_flags(request: Request) -> list[str]:
+    """Without a driver, its functions are left unresolved: nothing can call them there."""
+    return [flag for flag in request.link_flags if flag != "-lcuda" or toolchain.has_driver()]
+
+
+def _started(work: Callable[..., T], *arguments: Any) -> Future[T]:
+    """In a thread that neither an interrupt nor the interpreter's exit waits for."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work(*arguments))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def _finished(futures: list[Future[Any]], progress: Progress) -> list[Any]:
+    """An error of the user's is raised as soon as those before it in the list are done; a decline only last."""
+    for future in futures:
+        while not concurrent.futures.wait([future], 0.1).done:
+            progress("headers" if precompiled.waiting else "build", "")
+        if not isinstance(future.exception(), Declined):
+            future.result()
+    return [future.result() for future in futures]

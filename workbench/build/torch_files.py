@@ -1,0 +1,59 @@
+"""How the installed torch compiles an extension, read from its files: importing it takes seconds."""
+
+import functools
+import importlib.util
+import re
+import sys
+import sysconfig
+from pathlib import Path
+
+from . import toolchain
+
+
+@functools.cache
+def home() -> Path:
+    spec = importlib.util.find_spec("torch")
+    if not (spec and spec.origin):
+        raise toolchain.ToolchainError("PyTorch is not installed. Run `pip install torch`.")
+    return Path(spec.origin).parent
+
+
+def identity() -> tuple[object, ...]:
+    return str(home()), (home() / "version.py").stat().st_mtime_ns, sys.version
+
+
+def header(name: str) -> str:
+    return (home() / "include" / name).read_text("utf-8")
+
+
+def standard() -> str:
+    """As `c++17`."""
+    return _builder_fact(r"'-fPIC', '-std=(c\+\+\d+)'")
+
+
+def nvcc_flags() -> list[str]:
+    """Those that every CUDA extension gets."""
+    return re.findall(r"'(.*)'", _builder_fact(r"(?s)\nCOMMON_NVCC_FLAGS = \[(.*?)\]"))
+
+
+def gxx_options() -> list[str]:
+    """What any compilation against torch's headers needs."""
+    folders = [*_include_folders(), *toolchain.find().folders("include")]
+    return ["-DTORCH_API_INCLUDE_EXTENSION_H", *(f"-isystem{folder}" for folder in folders)]
+
+
+def nvcc_options() -> list[str]:
+    folders = [*_include_folders(), *toolchain.find().folders("include")]
+    return ["-DTORCH_API_INCLUDE_EXTENSION_H", *(f"-isystem={folder}" for folder in folders)]
+
+
+def _include_folders() -> list[Path]:
+    python = Path(sysconfig.get_path("include", scheme="posix_prefix"))
+    return [home() / "include", home() / "include/torch/csrc/api/include", python]
+
+
+@functools.cache
+def _builder_fact(pattern: str) -> str:
+    if not (found := re.search(pattern, (home() / "utils/cpp_extension.py").read_text("utf-8"))):
+        raise toolchain.ToolchainError("This PyTorch builds extensions in a new way. Upgrade kernel-workbench.")
+    return found[1]
