@@ -7,7 +7,7 @@ dependencies:
   - pip
   - gxx=13
   - nsight-compute
-  - cuda-sanitizer-api=13.0
+  - cuda-sanitizer-api
   # torch and nvcc come from pip together, which keeps their CUDA versions equal.
   - pip:
       - --editable .[lab]

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from .. import diagnostics
-from . import Declined, lean, library, survey
+from . import Declined, library, survey
 from .source import Rejected, line_text
 from .units import Split
 
@@ -54,8 +54,8 @@ def _first(rejected: Rejected) -> _Error:
 
 
 def _is_in_real_headers(name: str, text: str) -> bool:
-    headers = [library.UMBRELLAS[0], *["ATen/cuda/CUDAContext.h"] * lean.has_context(text)]
-    return any(name in survey.words(header) for header in headers)
+    others = [each for each in library.INCLUDE.findall(text) if library.is_torch(each) and each not in library.UMBRELLAS]
+    return any(name in survey.words(header) for header in (library.UMBRELLAS[0], *others))
 
 
 def may_need_real_headers(rejected: Rejected) -> bool:

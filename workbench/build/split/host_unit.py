@@ -12,6 +12,7 @@ from .source import Rejected, rows
 from .units import Split, host_text
 
 _DEFINE = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.MULTILINE)
+_SETTING = re.compile(r"(TORCH|C10|AT|PYBIND11|Py|_GLIBCXX)_|USE_(CUDA|ROCM)$|CUDA_API_|NDEBUG")
 _SHOWS_LINE = re.compile(r"__LINE__|\bassert\b|_ASSERT|TORCH_WARN|source_location")
 
 
@@ -57,7 +58,8 @@ def check_macros(text: str, flags: Flags) -> None:
     if first_included:
         names = set(_DEFINE.findall(text[: max(first_included.values())]))
         names |= {flag[2:].partition("=")[0] for flag in flags.defines[1:] if not _is_for_libraries(flag)}
-        if names and (clashes := sorted(names & survey.words(library.UMBRELLAS[0]))):
+        used = survey.words(library.UMBRELLAS[0]) if names else set()
+        if clashes := sorted(name for name in names if name in used or _SETTING.match(name)):
             raise Declined(f"the macro {clashes[0]} is defined before PyTorch's headers, which use that name")
 
 
@@ -93,12 +95,18 @@ def _real_header(text: str) -> str:
     return "".join(f"#include <{name}>\n" for name in widest or included if "/cuda/" not in name)
 
 
+def _directive(flag: str) -> str:
+    name, equals, value = flag[2:].partition("=")
+    return f"#undef {name}\n" if flag.startswith("-U") else f"#define {name} {value if equals else 1}\n"
+
+
 def _compile(header: str, text: str, unit: HostUnit, folder: Path, *options: str) -> None:
     flags = header_flags(unit.flags)
     if header:
         options += ("-include", str(precompiled.header(header, flags)))
-    options += (*unit.flags.defines, *(f"-I{path}" for path in unit.flags.include_folders))
-    (folder / "unit.cpp").write_text(text, encoding="utf-8")
+    options += tuple(f"-I{path}" for path in unit.flags.include_folders)
+    # On the command line, a macro that the header mentions would make g++ read that header's text again.
+    (folder / "unit.cpp").write_text("".join(map(_directive, unit.flags.defines)) + text, encoding="utf-8")
     succeeded, log = process.run([*precompiled.gxx(flags), *options, "-c", "unit.cpp", "-o", "unit.o"], folder)
     if not succeeded:
         raise Rejected(log, unit.text)

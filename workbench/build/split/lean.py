@@ -8,11 +8,14 @@ import functools
 import re
 
 from .. import torch_files
+from ..declarations import Unit
 from . import precompiled
 from .library import INCLUDE, UMBRELLAS, is_torch
+from .source import Edit, edited
 
 _CONTEXT = "ATen/cuda/CUDAContext.h"
-_COVERED = {*UMBRELLAS, _CONTEXT, "ATen/ATen.h", "ATen/cuda/Exceptions.h", "ATen/Functions.h", "ATen/Tensor.h"}
+_GUARD = "c10/cuda/CUDAGuard.h"
+_COVERED = {*UMBRELLAS, _CONTEXT, _GUARD, "ATen/ATen.h", "ATen/cuda/Exceptions.h", "ATen/Functions.h", "ATen/Tensor.h"}
 _LIGHT = re.compile(r"c10/|ATen/(Dispatch|AccumulateType|OpMathType|core/Tensor|core/TensorAccessor)\.h")
 
 # Real pybind11, lookups that see whole namespaces, a second function of one name, and conditions on headers' macros.
@@ -52,8 +55,18 @@ def rewritten(text: str) -> tuple[str, str]:
     """What goes before the unit, and the unit without the includes that the lean header stands for."""
     binding = precompiled.source("binding.h") * bool(set(UMBRELLAS[:2]) & set(INCLUDE.findall(text)))
     names = sorted(set(re.findall(r"\b(?:torch|at)\s*::\s*([a-z_]\w*)", text)))
-    operators = "".join(map(_operator, names))
-    return operators + binding, INCLUDE.sub(lambda include: "" if include[1] in _COVERED else include[0], text)
+    added = "".join(map(_operator, names)) + (_guard() if _GUARD in INCLUDE.findall(text) else "")
+    return added + binding, INCLUDE.sub(lambda include: "" if include[1] in _COVERED else include[0], text)
+
+
+@functools.cache
+def _guard() -> str:
+    """CUDAGuard.h takes three seconds, all for the virtual functions of one class. The runtime has those compiled."""
+    unit = Unit(torch_files.header("c10/cuda/impl/CUDAGuardImpl.h"))
+    members = (member for found in unit.declarations() for member in unit.members(found))
+    text = edited(unit, [Edit(*member.body, ";") for member in members if member.body and "override" in member.head])
+    text = f"#include <c10/cuda/CUDAStream.h>\n{text}\n{torch_files.header(_GUARD)}\n"
+    return re.sub(r"#\s*(include.*(CUDACachingAllocator|CUDAGuardImpl)\.h.*|pragma once)", "", text)
 
 
 def _operator(name: str) -> str:

@@ -40,14 +40,13 @@ def build(request: Request, locate: diagnostics.Locate, progress: Progress) -> P
 def prepare() -> None:
     """Makes what most builds share."""
 
-    def headers() -> None:
-        for with_context in (False, True):
-            for level in ([], ["-O3"]):
-                precompiled.header(lean.header(with_context), host_unit.header_flags(flags.Flags(host=level)))
-        for header in ("", library.UMBRELLAS[0], "ATen/cuda/CUDAContext.h"):
+    def headers(with_context: bool) -> None:
+        for level in ([], ["-O3"]):
+            precompiled.header(lean.header(with_context), host_unit.header_flags(flags.Flags(host=level)))
+        for header in ("", "ATen/cuda/CUDAContext.h") if with_context else library.UMBRELLAS[:1]:
             survey.words(header)
 
-    _finished([_started(precompiled.runtime), _started(headers)], lambda *_: None)
+    _finished([_started(precompiled.runtime), _started(headers, False), _started(headers, True)], lambda *_: None)
 
 
 def prepare_in_background() -> None:

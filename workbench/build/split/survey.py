@@ -1,14 +1,17 @@
 """What the libraries' headers define and mention, asked of the real preprocessor once and then kept."""
 
 import functools
+import json
 import os
 import re
 import shlex
 from pathlib import Path
+from typing import Any
 
 from .. import cache, process, toolchain, torch_files
 from . import Declined
 
+_DIRECTIVE = re.compile(r"^#(define|undef) (\w+)(.*)", re.MULTILINE)
 _WORD = re.compile(r'"(?:\\.|[^"\\\n])*"|\b([A-Za-z_]\w*)')
 
 
@@ -22,25 +25,32 @@ def identity() -> tuple[object, ...]:
 
 def macros(header: str, flags: tuple[str, ...] = ()) -> dict[str, str]:
     """The text after each macro's name, once nvcc's device pass has read a header; none for a missing header."""
-    return dict(re.findall(r"^#define (\w+)(.*)", _output(header, "-dM", flags, identity()), re.MULTILINE))
+    found: dict[str, str] = _read(_folder(header, flags) / "macros.json")
+    return found
 
 
 def words(header: str) -> set[str]:
-    """Every name that a header, or one that it includes, declares, uses, defines or tests."""
-    return set(_output(header, "-dU", (), identity()).split()) | macros(header).keys()
+    """Every name that a header, or one that it includes, declares, uses or defines."""
+    return set(_read(_folder(header, ()) / "words.json"))
 
 
 @functools.lru_cache(maxsize=32)
-def _output(header: str, dump: str, flags: tuple[str, ...], identity: object) -> str:
+def _read(path: Path) -> Any:
+    return json.loads(path.read_text())
+
+
+def _folder(header: str, flags: tuple[str, ...]) -> Path:
     def fill(folder: Path) -> None:
         (folder / "survey.cu").write_text(f"#if __has_include(<{header}>)\n#include <{header}>\n#endif\n" * bool(header))
-        options = [*(flags or [f"-std={torch_files.standard()}"]), *torch_files.nvcc_options(), f"-Xcompiler={dump},-P"]
+        options = [*(flags or [f"-std={torch_files.standard()}"]), *torch_files.nvcc_options(), "-Xcompiler=-dD,-P"]
         succeeded, log = process.run([*toolchain.find().nvcc, "-E", *options, "survey.cu", "-o", "output"], folder)
         if not succeeded:
             raise Declined(f"its conditions cannot be settled once for all targets ({log.strip()[-200:]})")
-        if dump == "-dU":
-            found = set(_WORD.findall((folder / "output").read_text("utf-8", errors="replace")))
-            (folder / "output").write_text("\n".join(found))
+        text, defined = (folder / "output").read_text("utf-8", errors="replace"), {}
+        for verb, name, body in _DIRECTIVE.findall(text):
+            defined[name] = body if verb == "define" else None
+        (folder / "macros.json").write_text(json.dumps({k: body for k, body in defined.items() if body is not None}))
+        (folder / "words.json").write_text(json.dumps(list(set(_WORD.findall(text)))))
+        (folder / "output").unlink()
 
-    folder = cache.entry("survey", (header, dump, flags, identity), fill)
-    return (folder / "output").read_text("utf-8", errors="replace")
+    return cache.entry("survey", (header, flags, identity()), fill)

@@ -1,4 +1,5 @@
-// The half of binding.h that needs Python's and pybind11's headers.
+// What binding.h and the lean header only declare, because it needs headers that are slow to read.
+#include <c10/cuda/impl/CUDAGuardImpl.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/variable.h>
 #include <torch/csrc/utils/pybind.h>
@@ -10,6 +11,9 @@ namespace workbench {
 Tensor make_variable(Tensor tensor, bool requires_grad) {
   return torch::autograd::make_variable(std::move(tensor), requires_grad);
 }
+
+// Its being here puts the class's virtual functions into this library.
+c10::cuda::impl::CUDAGuardImpl guard_with_functions;
 
 struct Converter {
   const char* name;
