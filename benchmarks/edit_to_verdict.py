@@ -26,7 +26,9 @@ def measure(book: notebook.Notebook, title: str, cells: list[str], pause_s: floa
 
 def stock_cell() -> str:
     module = Path(__file__).with_name("softmax_load_inline.py").read_text()
-    return "%%candidate edited\n" + module.replace("/* KERNEL */", notebook.edited_cell().partition("def forward")[0])
+    return "%%candidate edited --stock\n" + module.replace(
+        "/* KERNEL */", notebook.edited_cell().partition("def forward")[0]
+    )
 
 
 def import_s() -> float:

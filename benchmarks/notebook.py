@@ -26,7 +26,7 @@ def edited_cell(statement: str = "") -> str:
 
 class Notebook:
     def __init__(self, folder: str) -> None:
-        environment = os.environ | {"WORKBENCH_CACHE": f"{folder}/cache"}
+        environment = os.environ | {"WORKBENCH_CACHE": f"{folder}/cache", "WORKBENCH_PREBUILD": "0"}
         self.manager, self._client = start_new_kernel(cwd=folder, env=environment)
 
     def run(self, cell: str) -> tuple[float, str]:

@@ -19,6 +19,7 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ.setdefault("WORKBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+    os.environ["WORKBENCH_PREBUILD"] = "0"
 
 
 @pytest.fixture

@@ -21,7 +21,10 @@ _PYTHON_PREAMBLE = re.compile(
 
 @dataclass(frozen=True)
 class Candidate:
-    """`first_line` is where `source` starts in the user's cell or file; `headers` are those it includes."""
+    """`first_line` is where `source` starts in the user's cell or file; `headers` are those it includes.
+
+    `stock` asks for PyTorch's own build of its extensions.
+    """
 
     name: str
     kind: Literal["cell", "module"]
@@ -29,6 +32,7 @@ class Candidate:
     first_line: int = 1
     flags: tuple[str, ...] = ()
     headers: dict[str, str] = field(default_factory=dict)
+    stock: bool = False
 
     @property
     def cuda(self) -> str:
@@ -74,12 +78,13 @@ def from_code(code: paste.Code, name: str | None, default_name: str, folder: Pat
                 "This cell is a header. Save its text under the header's name, beside the cell that includes it."
             )
         text, first_line = text[magic.end() :], first_line + 1
-        name, flags, is_cell = name or options.name, options.flags, magic[1] == "cuda"
+        is_cell = magic[1] == "cuda"
     else:
-        flags, is_cell = (), _is_cell(text)
+        options, is_cell = cell_options.Options(), _is_cell(text)
+    name = name or options.name or default_name
     if is_cell:
-        return cell(name or default_name, text, first_line, flags, folder)
-    return Candidate(checked_name(name or default_name), "module", text, first_line)
+        return replace(cell(name, text, first_line, options.flags, folder), stock=options.stock)
+    return Candidate(checked_name(name), "module", text, first_line, stock=options.stock)
 
 
 def checked_name(name: str) -> str:

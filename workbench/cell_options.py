@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 USAGE = {
-    "cuda": '%%cuda [NAME] [--study STUDY] [--flags "NVCC FLAGS"] [--timeout S], or %%cuda --header FILE',
-    "candidate": "%%candidate [NAME] [--study STUDY] [--timeout S]",
+    "cuda": '%%cuda [NAME] [--study STUDY] [--flags "NVCC FLAGS"] [--timeout S] [--stock], or %%cuda --header FILE',
+    "candidate": "%%candidate [NAME] [--study STUDY] [--timeout S] [--stock]",
     "problem": "%%problem NAME [--size NAME=N] [--dtype DTYPE] [--precision CLASS] [--baseline BASELINE]",
 }
 
@@ -23,6 +23,7 @@ class Options:
     baseline: str | None = None
     flags: tuple[str, ...] = ()
     sizes: tuple[str, ...] = ()
+    stock: bool = False
 
 
 def parse(magic: str, line: str) -> Options:
@@ -38,6 +39,9 @@ def parse(magic: str, line: str) -> Options:
             name.append(word)
             continue
         option, equals, attached = word.partition("=")
+        if word == "--stock" and word in USAGE[magic]:
+            options.stock = True
+            continue
         if option not in USAGE[magic].replace("[", " ").split():
             raise ValueError(f"Unknown option {option}. {usage}")
         value = attached if equals else next(words, None)

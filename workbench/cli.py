@@ -52,6 +52,7 @@ def _parser() -> argparse.ArgumentParser:
     build.set_defaults(command=_build)
 
     for command in (run, build):
+        command.add_argument("--stock", action="store_true", help="build extensions by PyTorch's own, slow route")
         command.add_argument("--json", action="store_true", help="print one JSON object a line")
 
     commands.add_parser("doctor", help="say what works here, and how to get the rest").set_defaults(command=_doctor)
@@ -71,12 +72,13 @@ def _arch(text: str) -> str:
 def _run(arguments: argparse.Namespace) -> int:
     sizes = dict(map(cell_options.size, arguments.size))
     study = Study(arguments.problem, sizes, arguments.dtype, arguments.precision, arguments.baseline, arguments.results)
-    given = [submission.read(path, None, "") for path in arguments.files]  # a wrong path stops it before any work
+    # A wrong path stops it before any work.
+    given = [submission.read(path, None, "", arguments.stock) for path in arguments.files]
     return _report((study._judge(each, arguments.timeout, _progress) for each in given), arguments.json)
 
 
 def _build(arguments: argparse.Namespace) -> int:
-    given = submission.read(arguments.file, None, "")
+    given = submission.read(arguments.file, None, "", arguments.stock)
     job = Job(None, given.candidate, arch=arguments.arch, path=given.path, notes=given.notes)
     return _report([Run(submission.judge(given, job, _progress))], arguments.json)
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from IPython.core.error import UsageError
@@ -56,14 +57,14 @@ def _cuda(shell: Any, options: Options, text: str) -> None:
         return
     study = _study(shell, options.study)
     cell = candidate.cell(options.name or study._unused_name(), text, FIRST_LINE, options.flags)
-    _show(study, submission.mended(cell), options)
+    _show(study, submission.mended(replace(cell, stock=options.stock)), options)
 
 
 def _candidate(shell: Any, options: Options, text: str) -> None:
     """A Python module that defines ModelNew, judged as a version of the newest study."""
     study, code = _study(shell, options.study), paste.unwrap(text)
     name = candidate.checked_name(options.name or study._unused_name())
-    module = candidate.Candidate(name, "module", code.text, code.first_line + FIRST_LINE - 1)
+    module = candidate.Candidate(name, "module", code.text, code.first_line + FIRST_LINE - 1, stock=options.stock)
     _show(study, submission.mended(module, code.notes), options)
 
 

@@ -9,13 +9,15 @@ from typing import Any
 from . import candidate, files, gpu
 from .build import cell as cell_build
 from .build.device import Image, cell_outline, compile_cell, launcher_arguments
+from .build.split import Progress
 from .build.symbols import plain_name
 from .candidate import Candidate
+from .inline import announcer
 from .launch.handle import Code, KernelHandle
 from .records import Build
 
 # Runs a compilation and returns its product. The worker passes one that also reports on it.
-Builder = Callable[[Callable[[], tuple[Any, Build]]], Any]
+Builder = Callable[[Callable[[Progress], tuple[Any, Build]]], Any]
 
 
 def cuda(source: str, flags: str | Sequence[str] = ()) -> SimpleNamespace:
@@ -25,7 +27,7 @@ def cuda(source: str, flags: str | Sequence[str] = ()) -> SimpleNamespace:
     """
     words = tuple(shlex.split(flags) if isinstance(flags, str) else flags)
     cell, arch = candidate.cell("wb.cuda", files.normalised(source), flags=words), gpu.arch()
-    found = names(cell, cell_build.build(cell, arch), arch, lambda work: work()[0])
+    found = names(cell, cell_build.build(cell, arch), arch, lambda work: work(announcer())[0])
     if cell.python.strip():
         import torch
 
@@ -37,10 +39,10 @@ def cuda(source: str, flags: str | Sequence[str] = ()) -> SimpleNamespace:
 def names(cell: Candidate, image: Image | None, arch: str, builder: Builder) -> dict[str, Any]:
     declared = cell_outline(cell)
     if declared.launchers:
-        from .build import stock
+        from .build import extension
 
-        extension = builder(lambda: stock.load(launcher_arguments(cell), arch, cell.cuda))
-        return {name: getattr(extension, name) for name in declared.launchers}
+        loaded = builder(lambda told: extension.load(launcher_arguments(cell), arch, cell.cuda, told, cell.stock))
+        return {name: getattr(loaded, name) for name in declared.launchers}
     if image is None:
         return {}
     code = Code(image)
@@ -53,7 +55,7 @@ def names(cell: Candidate, image: Image | None, arch: str, builder: Builder) -> 
     def instance(template: str, arguments: str) -> KernelHandle:
         spelling = f"{template}<{arguments}>"
         is_built = any(spelling in kernel.instances for kernel in code.image.build.kernels)
-        home = code if is_built else builder(lambda: compile_instance(spelling))
+        home = code if is_built else builder(lambda _: compile_instance(spelling))
         return KernelHandle(spelling, home, [k for k in home.image.build.kernels if spelling in k.instances])
 
     plain = [kernel for kernel in image.build.kernels if "<" not in kernel.name]

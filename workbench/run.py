@@ -7,6 +7,7 @@ from typing import Any
 
 from . import change
 from .records import Diagnostic, Kernel, Record, Trial
+from .worker.protocol import BUILD_STAGES
 
 
 class Run:
@@ -26,12 +27,15 @@ class Run:
             *verdict.diagnostics,
             *(w for b in builds for w in b.warnings),
         )
-        self.notes: tuple[str, ...] = record.notes
+        slow = (f"It took PyTorch's own, slow build, because {b.why_stock}." for b in builds if b.why_stock)
+        self.notes: tuple[str, ...] = (*record.notes, *dict.fromkeys(slow))
         self.output: str = record.output
         self.kernels: tuple[Kernel, ...] = tuple({k.symbol: k for b in builds for k in b.kernels}.values())
         self.build_s: float | None = sum(build.build_s for build in builds) if builds else None
         if verdict.name == "compile_error" and verdict.log:
-            self.build_s = record.stages_s.get("build")
+            self.build_s = sum(record.stages_s.get(stage, 0.0) for stage in BUILD_STAGES)
+        routes = {build.route for build in builds}
+        self.route: str | None = next((route for route in ("stock", "split", "nvcc") if route in routes), None)
         self.error: float | None = self._trial.error.l2 if self._trial and self._trial.error else None
         self.reference_error: float | None = None
         if self._trial and self._trial.reference_error:
@@ -85,8 +89,8 @@ class Run:
         )
 
     def _why_not(self, field: str) -> str:
-        if field == "build_s":
-            return "Nothing was compiled."
+        if field in ("build_s", "route"):
+            return "No build finished."
         if field in ("error", "reference_error"):
             return "The outputs could not be compared." if self._trial else "The check did not finish."
         if self.verdict != "correct":

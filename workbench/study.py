@@ -49,9 +49,11 @@ class Study:
         opened.pop(self.name, None)
         opened[self.name] = self
         if sys.platform == "linux" and _in_notebook():
+            from .build.split import ahead
             from .worker.runner import local
 
             local.warm(Setup.here(self._problem, self.baseline == "compile"))
+            ahead.start()
 
     @property
     def name(self) -> str:
@@ -61,14 +63,17 @@ class Study:
     def sizes(self) -> dict[str, Any]:
         return dict(self._problem.sizes)
 
-    def run(self, source: files.Source, name: str | None = None, timeout: float = DEFAULT_TIMEOUT_S) -> Run:
+    def run(
+        self, source: files.Source, name: str | None = None, timeout: float = DEFAULT_TIMEOUT_S, stock: bool = False
+    ) -> Run:
         """Judge a `ModelNew` module or a cell, from a file or from text. A bad kernel is a verdict, not an error.
 
         `timeout` is the seconds that each of loading, checking and timing may take; builds do not count.
+        `stock=True` builds extensions by PyTorch's own, slow route.
         """
         from .views.live import LiveCard
 
-        given = submission.read(source, name, self._unused_name())
+        given = submission.read(source, name, self._unused_name(), stock)
         with LiveCard(given.candidate.name) as card:
             return self._judge(given, timeout, card)
 

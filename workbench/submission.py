@@ -22,7 +22,7 @@ class Submission:
     refusal: Verdict | None = None
 
 
-def read(source: files.Source, name: str | None, default_name: str) -> Submission:
+def read(source: files.Source, name: str | None, default_name: str, stock: bool = False) -> Submission:
     """A file's version is named after the file, unless it is a saved cell that names itself."""
     path = files.as_path(source)
     text = files.read(path) if path else files.normalised(str(source))
@@ -31,6 +31,7 @@ def read(source: files.Source, name: str | None, default_name: str) -> Submissio
         raise ValueError(f"{path or 'The source'} is empty. Give a CUDA cell, or a module that defines ModelNew.")
     path = path.absolute() if path else None
     found = candidate.from_code(code, name, _stem(path) if path else default_name, path.parent if path else None)
+    found = replace(found, stock=found.stock or stock)
     return replace(mended(found, code.notes), path=str(path) if path else None)
 
 

@@ -96,7 +96,8 @@ def compile_cell(cell: Candidate, arch: str, instances: Sequence[tuple[str, int 
     spellings = [_with_values(name, defines) for name, _ in probed]
     kernels = tuple(_described(kernel, ptx, spellings, declared) for kernel in resources.kernels(log))
     elapsed_s, warnings = time.perf_counter() - started, diagnostics.warnings(log, locate)
-    build = Build("nvcc", resources.target(log) or arch, tools.version, elapsed_s, kernels, defines, warnings)
+    target = resources.target(log) or arch
+    build = Build("nvcc", target, tools.version, elapsed_s, kernels, defines, warnings, product=folder.name)
     return Image((folder / "cell.cubin").read_bytes(), build)
 
 

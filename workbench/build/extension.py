@@ -17,7 +17,7 @@ from ..records import Build, Diagnostic
 from . import diagnostics, mistakes, resources, source_map, stock, toolchain
 from . import request as requests
 from .request import Request
-from .split import Declined, pipeline
+from .split import Declined, Progress, pipeline
 from .symbols import demangle, plain_name
 
 SIGNATURE = inspect.signature(cpp_extension.load_inline)
@@ -26,7 +26,7 @@ _CUSTOMISED = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "PYTORCH_NVCC")
 
 
 def load(
-    arguments: dict[str, Any], arch: str, python: str, progress: pipeline.Progress, force_stock: bool = False
+    arguments: dict[str, Any], arch: str, python: str, progress: Progress, force_stock: bool = False
 ) -> tuple[Any, Build]:
     """`arguments` are load_inline's, by name. Errors are placed in `python`, the text that holds the sources."""
     started, tools = time.perf_counter(), toolchain.find()

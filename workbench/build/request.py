@@ -53,7 +53,11 @@ def of(arguments: dict[str, Any], targets: list[str]) -> Request:
         functions=None if functions is None else tuple(functions),
         bindings_start=len("\n".join(cpp)),
         cpp_flags=_words(arguments.get("extra_cflags")),
-        cuda_flags=(*torch_files.nvcc_flags(), *([] if any("arch" in flag for flag in own_flags) else targets), *own_flags),
+        cuda_flags=(
+            *torch_files.nvcc_flags(),
+            *([] if any("arch" in flag for flag in own_flags) else targets),
+            *own_flags,
+        ),
         link_flags=_words(arguments.get("extra_ldflags")),
         include_folders=tuple(os.path.abspath(path) for path in arguments.get("extra_include_paths") or []),  # noqa: PTH100
         is_python_module=arguments.get("is_python_module", True),

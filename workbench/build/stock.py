@@ -18,7 +18,9 @@ from .request import Request
 _load_inline: Callable[..., Any] = cpp_extension.load_inline
 
 
-def build(arguments: dict[str, Any], request: Request, locate: diagnostics.Locate, on_start: Callable[[], None]) -> tuple[Path, Any]:
+def build(
+    arguments: dict[str, Any], request: Request, locate: diagnostics.Locate, on_start: Callable[[], None]
+) -> tuple[Path, Any]:
     """The folder of the extension, and what torch returned if it has just loaded it."""
     tools, loaded = toolchain.find(), []
 

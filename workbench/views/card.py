@@ -12,6 +12,7 @@ from ..records import Diagnostic
 from ..run import Run
 
 _MARKS = {"correct": "✓", "built": "✓", "untested": "○"}
+_ROUTES = {"nvcc": "", "split": " and g++, by the split route,", "stock": ", by the stock route,"}
 _MAX_SIZES_SHOWN = 8
 
 
@@ -121,7 +122,7 @@ def _source_line(run: Run, found: Diagnostic) -> str:
 
 def _conditions(run: Run) -> list[str]:
     record = run._record
-    facts = [f"Built for {build.arch} by nvcc {build.nvcc} in {build.build_s:.2f} s." for build in record.builds]
+    facts = [f"Built for {b.arch} by nvcc {b.nvcc}{_ROUTES[b.route]} in {b.build_s:.2f} s." for b in record.builds]
     if record.timing:
         facts.append(f"Times are medians of {len(record.timing.samples_us)} pairs of calls, each from a cold L2.")
     if record.conditions:

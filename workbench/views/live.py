@@ -13,6 +13,8 @@ ACTIVITIES: dict[StageName, str] = {
     "prepare": "Preparing the reference",
     "wait": "Waiting for another run to leave the GPU",
     "build": "Compiling",
+    "headers": "Precompiling PyTorch's headers (done once)",
+    "stock": "Compiling by PyTorch's own route (a minute or more)",
     "load": "Loading",
     "check": "Checking",
     "time": "Timing",

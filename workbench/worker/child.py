@@ -1,5 +1,6 @@
 """A worker's life: prepare the problem, wait as the spare, take one job, give one verdict."""
 
+import contextlib
 import os
 import sys
 import time
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import torch
 
+from ..build import toolchain
 from ..records import Stop
 from . import bench, failures, judge, printing
 from .link import Link
@@ -25,6 +27,7 @@ def live(channel: Connection, output: int) -> int:
     sys.path[:] = setup.python_path
     os.environ.clear()
     os.environ.update(setup.environment)
+    os.environ.pop("TORCH_CUDA_ARCH_LIST", None)  # often stale; a candidate may still set its own
     printing.silence(1, 2)
     torch.set_grad_enabled(False)
     started, imported = time.time(), set(sys.modules)
@@ -36,6 +39,8 @@ def live(channel: Connection, output: int) -> int:
             return RETIRED
         link.send(error.verdict if isinstance(error, Stop) else failures.of_problem(error))
         return 0
+    with contextlib.suppress(toolchain.ToolchainError):
+        toolchain.find()
     if not link.has_message(IDLE_S) or _edited_since(started, set(sys.modules) - imported):
         return RETIRED
 

@@ -1,5 +1,6 @@
 """One job, from the candidate's text to its verdict."""
 
+import contextlib
 import re
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +15,7 @@ from ..measure.timing import Subject
 from ..measure.trials import PLANS
 from ..precision import WARNING_MULTIPLE
 from ..records import Check, Stop, Trial, Verdict
-from . import failures, loading, printing, verdicts
+from . import failures, lazy, loading, printing, verdicts
 from .bench import Bench
 from .link import Link
 from .protocol import Assignment
@@ -30,6 +31,8 @@ def verdict(assignment: Assignment, bench: Bench | None, link: Link) -> Verdict:
     except BaseException as error:
         blame = failures.of_problem if link.stage == "prepare" else failures.of_candidate
         outcome = blame(error)
+    if bench and not bench.stopwatch and outcome.name == "runtime_error" and _has_kernels(link):
+        outcome = verdicts.NO_GPU  # it built them in forward
     if link.failed_builds and outcome.name != "compile_error":
         fallback = "" if link.builds else ", so no custom kernel ran"
         link.note(f"A build failed and the candidate carried on without it{fallback}. {link.failed_builds[0]}")
@@ -41,11 +44,11 @@ def _judge(assignment: Assignment, bench: Bench | None, link: Link) -> Verdict:
     link.enter("load")
     names = loading.run_source(candidate, assignment.image, assignment.arch, link, assignment.job.path)
     if bench is None:
-        return _built(candidate, link)
+        return _built(candidate, names, link)
     if not candidate.python.strip():
         return verdicts.NO_FORWARD
     model = loading.make_model(candidate, names, bench.reference, bench.cell_model)
-    if bench.stopwatch is None and (assignment.image or any(build.kernels for build in link.builds)):
+    if bench.stopwatch is None and (assignment.image or _has_kernels(link)):
         return verdicts.NO_GPU
     if bench.stopwatch is None and re.search(r"^\s*(import|from)\s+triton\b", candidate.source, re.MULTILINE):
         return verdicts.NO_GPU_FOR_TRITON
@@ -59,13 +62,23 @@ def _judge(assignment: Assignment, bench: Bench | None, link: Link) -> Verdict:
     return outcome
 
 
-def _built(candidate: Candidate, link: Link) -> Verdict:
-    if link.builds:
-        return verdicts.BUILT
+def _has_kernels(link: Link) -> bool:
+    return any(build.kernels for build in link.builds)
+
+
+def _built(candidate: Candidate, names: dict[str, Any], link: Link) -> Verdict:
+    if not (link.builds or link.failed_builds):
+        for call in lazy.calls(candidate.python, loading.FILENAME, names):
+            with contextlib.suppress(Exception):  # the link keeps a failed build
+                call()
     if link.failed_builds:
         return link.failed_builds[0].verdict
+    if link.builds:
+        return verdicts.BUILT
     if "load_inline(" in candidate.source:
-        return Verdict("untested", "lazy_build", "It builds only when its model runs. Use `workbench run`.")
+        return Verdict(
+            "untested", "lazy_build", "What it builds depends on its model's arguments. Use `workbench run`."
+        )
     return Verdict("built", "nothing_to_compile", "It imports, and holds no CUDA to compile.")
 
 
@@ -82,8 +95,8 @@ def _check(model: Callable[..., Any], bench: Bench, link: Link) -> Verdict:
         del case
         done.append(trial)
         printing.silence(1)  # one call's printf is enough
-        if bench.stopwatch is None and any(build.kernels for build in link.builds):
-            return verdicts.NO_GPU  # it built its kernels in forward
+        if bench.stopwatch is None and _has_kernels(link):
+            return verdicts.NO_GPU
         if failure:
             break
     check = Check(problem.dtype if trials.fallback else "float64", tuple(done))

@@ -10,6 +10,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from ..build.diagnostics import BuildError
+from ..build.split import Progress
 from ..records import Build
 from .protocol import Note, Stage, StageName
 
@@ -75,13 +76,13 @@ class Link:
             fcntl.flock(self._lock, fcntl.LOCK_UN)
         self._has_turn = False
 
-    def build(self, work: Callable[[], tuple[Any, Build]]) -> Any:
+    def build(self, work: Callable[[Progress], tuple[Any, Build]]) -> Any:
         """A compilation is not held to the candidate's time limit, and does not keep others off the GPU."""
         before, had_turn = self.stage, self._has_turn
         self.end_turn()
         self.enter("build")
         try:
-            product, build = work()
+            product, build = work(lambda stage, _: None if stage == self.stage else self.enter(stage))
         except BuildError as error:
             self.failed_builds += [error] * self._reports_builds
             raise

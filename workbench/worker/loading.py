@@ -1,6 +1,5 @@
 """Turns a candidate's text into a model, inside the worker."""
 
-import inspect
 import sys
 import types
 from pathlib import Path
@@ -10,7 +9,7 @@ import torch
 from torch.utils import cpp_extension
 
 from .. import module
-from ..build import stock
+from ..build import extension
 from ..build.device import Image
 from ..build.diagnostics import BuildError
 from ..candidate import Candidate
@@ -19,7 +18,6 @@ from ..records import Diagnostic
 from .link import Link
 
 FILENAME = "<candidate>"
-_LOAD_INLINE = inspect.signature(cpp_extension.load_inline)
 
 
 def run_source(
@@ -34,9 +32,11 @@ def run_source(
     built: dict[str, Any] = {}
 
     def load_inline(*positional: Any, **named: Any) -> Any:
-        arguments = dict(_LOAD_INLINE.bind(*positional, **named).arguments)
+        arguments = dict(extension.SIGNATURE.bind(*positional, **named).arguments)
         if (key := repr(arguments)) not in built:  # some candidates call it in every forward
-            built[key] = link.build(lambda: stock.load(arguments, arch, candidate.python))
+            built[key] = link.build(
+                lambda told: extension.load(arguments, arch, candidate.python, told, candidate.stock)
+            )
         return built[key]
 
     cpp_extension.load_inline = load_inline

@@ -65,7 +65,10 @@ class Transcript:
             ),
             device=conditions.device if conditions else found.name if found else "cpu",
             conditions=conditions,
-            builds=tuple(replace(build, warnings=_cleaned(build.warnings)) for build in builds),
+            builds=tuple(
+                replace(build, warnings=_cleaned(build.warnings), why_stock=_without_folders(build.why_stock))
+                for build in builds
+            ),
             check=check,
             timing=timing,
             output=_without_folders(output),

@@ -4,7 +4,7 @@ import re
 import signal
 
 from ..records import Diagnostic, Verdict
-from .protocol import StageName
+from .protocol import BUILD_STAGES, StageName
 
 BUILT = Verdict("built", "compiled", "It compiles.")
 NO_FORWARD = Verdict("untested", "no_forward", "It compiles. Add `def forward(self, ...)` to check and time it.")
@@ -24,7 +24,7 @@ def no_compiler(error: Exception) -> Verdict:
 def timed_out(stage: StageName, limit_s: float) -> Verdict:
     if stage in ("start", "prepare"):
         return Verdict("untested", "problem_failed", f"The reference was not ready after {limit_s:g} s. {SIZE_ADVICE}")
-    if stage == "build":
+    if stage in BUILD_STAGES:
         return Verdict("timeout", "build_timeout", f"The compiler ran for {limit_s:g} s. Unroll or instantiate less.")
     activity = {"load": "loading", "check": "being checked", "time": "being timed"}[stage]
     reason = (

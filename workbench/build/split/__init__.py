@@ -8,9 +8,16 @@
     link         joins them; the library finds its machine code in a file beside it, so a kernel edit links nothing
     blame        tells the user's error, which is reported, from ours, which goes to the stock route
     pipeline     runs these steps
+    ahead        makes what builds share, before the first of them needs it
 
 Any step may raise `Declined`. None of them imports torch.
 """
+
+from collections.abc import Callable
+from typing import Literal
+
+# Told what a build is busy with, and why if it is the stock build.
+Progress = Callable[[Literal["build", "headers", "stock"], str], None]
 
 
 class Declined(Exception):

@@ -12,10 +12,12 @@ from .units import Split
 INSTANCES_FILE = "instances"
 
 _NOT_FOUND = re.compile(
-    r"""identifier "(\w+)" is undefined|has no member "(\w+)"|'(?:\w+::)*(\w+)' (?:was not declared|has not been declared"""
-    r"""|is not a member of|does not name a|in namespace .* does not name)|no arguments to '(\w+)' that depend"""
+    r"""identifier "(\w+)" is undefined|has no member "(\w+)"|no arguments to '(\w+)' that depend"""
+    r"|'(?:\w+::)*(\w+)' (?:(?:was not|has not been) declared|is not a member of|(?:in namespace .* )?does not name)"
 )
-_UNNAMED_LOOKUP = re.compile(r'followed by "::"|not a template|not a type|incomplete|expected|explicit type|no instance')
+_UNNAMED_LOOKUP = re.compile(
+    r'followed by "::"|not a template|not a type|incomplete|expected|explicit type|no instance'
+)
 _PLAINLY_WRONG = re.compile(
     r"expected (',' or )?';'|too (few|many) arguments|cannot convert|could not convert|invalid conversion|redeclar"
     r"|redefinition|conflicting|no matching function|attribute error|has no member named|request for member"
@@ -38,13 +40,17 @@ class _Error:
     def misses_library_name(self) -> bool:
         """As opposed to a variable's: headers mention nearly every short word, as some parameter's name."""
         name = self.missing
-        is_used_as_variable = not re.search(rf"\b{name}\s*[(<]|\b{name}\s*::|::\s*{name}\b|\b{name}[\s*&]+\w+\s*[=;]", self.line)
+        is_used_as_variable = not re.search(
+            rf"\b{name}\s*[(<]|\b{name}\s*::|::\s*{name}\b|\b{name}[\s*&]+\w+\s*[=;]", self.line
+        )
         looks_local = name.islower() and not re.search(r"^_|_t$|^u(int|long|short)$", name)
         return bool(name) and not (is_used_as_variable and looks_local)
 
 
 def _first(rejected: Rejected) -> _Error:
-    errors = diagnostics.parse(rejected.log, lambda file, line: (file, line) if line_text(rejected.text, file, line) else None)
+    errors = diagnostics.parse(
+        rejected.log, lambda file, line: (file, line) if line_text(rejected.text, file, line) else None
+    )
     first = next((found for found in errors if found.severity == "error"), None)
     if first is None:
         return _Error(rejected.log.strip()[-200:], "", "", is_ours=True)
@@ -54,7 +60,9 @@ def _first(rejected: Rejected) -> _Error:
 
 
 def _is_in_real_headers(name: str, text: str) -> bool:
-    others = [each for each in library.INCLUDE.findall(text) if library.is_torch(each) and each not in library.UMBRELLAS]
+    others = [
+        each for each in library.INCLUDE.findall(text) if library.is_torch(each) and each not in library.UMBRELLAS
+    ]
     return any(name in survey.words(header) for header in (library.UMBRELLAS[0], *others))
 
 
@@ -65,7 +73,11 @@ def may_need_real_headers(rejected: Rejected) -> bool:
         return True
     if error.missing:
         return error.misses_library_name and _is_in_real_headers(error.missing, rejected.text)
-    return bool(not _PLAINLY_WRONG.search(error.message) or re.search(r"brace-enclosed|TensorIndex", error.message) or _HALF.search(error.message))
+    return bool(
+        not _PLAINLY_WRONG.search(error.message)
+        or re.search(r"brace-enclosed|TensorIndex", error.message)
+        or _HALF.search(error.message)
+    )
 
 
 def check_launchers(rejected: Rejected, found: Split) -> None:
@@ -76,7 +88,9 @@ def check_launchers(rejected: Rejected, found: Split) -> None:
         is_doubtful = from_nvcc or error.missing in found.not_on_host or _HALF.search(error.missing)
     else:
         # nvcc's front end forgives a missing `typename` or `template`, and has more overloads.
-        is_doubtful = re.search(r"primary-expression|typename|'template'|void\s*\*", error.message) or _HALF.search(error.message)
+        is_doubtful = re.search(r"primary-expression|typename|'template'|void\s*\*", error.message) or _HALF.search(
+            error.message
+        )
     if error.is_ours or is_doubtful or not (error.line or "No such file" in error.message):
         raise Declined(f"its host code does not compile apart from its kernels ({error.message})")
 
@@ -100,5 +114,11 @@ def check_kernels(rejected: Rejected, found: Split, was_generous: bool) -> None:
         is_lookup and not error.missing and bool(words & found.not_on_device) and "expected" not in error.message
     )
     from_torch = was_generous and is_lookup and (_TORCH_WORDS.search(error.line) or found.uses_torch_namespace)
-    if error.is_ours or left_out or from_torch or (was_generous and not error.line) or (is_lookup and words & {"sizeof", "decltype"} and error.missing in found.host_variables):
+    if (
+        error.is_ours
+        or left_out
+        or from_torch
+        or (was_generous and not error.line)
+        or (is_lookup and words & {"sizeof", "decltype"} and error.missing in found.host_variables)
+    ):
         raise Declined(f"its kernels do not compile apart from its host code ({error.message})")

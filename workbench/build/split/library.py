@@ -21,7 +21,10 @@ _DEVICE_ONLY = re.compile(
 _ON_USE = (
     (re.compile(r"(?!c(assert|float|limits|math|std\w+|string)$)\w+$"), r"\bstd\b"),
     (re.compile(r"cuda(Typedefs)?\.h$"), r"\b(CU|cuuint|PFN_)"),
-    (re.compile(r"(cublas|cudnn|cusparse|cusolver|cufft|curand|nvToolsExt)\w*\.h$"), r"(?i)\bcu(blas|dnn|sp|so|fft|rand)"),
+    (
+        re.compile(r"(cublas|cudnn|cusparse|cusolver|cufft|curand|nvToolsExt)\w*\.h$"),
+        r"(?i)\bcu(blas|dnn|sp|so|fft|rand)",
+    ),
     (re.compile(r"cuda/"), r"(?<!::)\bcuda\b|\bnamespace\s+cuda\b"),
 )
 
@@ -63,6 +66,8 @@ def for_host(header: str, code: str) -> bool:
 
 def in_place_of_torch(code: str, generous: bool) -> list[str]:
     """The lines that give device code the part of a torch header that it can use."""
-    headers = _FOR_KERNELS_IN_DOUBT if generous else [name for name, use in _FOR_KERNELS.items() if re.search(use, code)]
+    headers = (
+        _FOR_KERNELS_IN_DOUBT if generous else [name for name, use in _FOR_KERNELS.items() if re.search(use, code)]
+    )
     lines = [f"#include <{header}>" for header in headers]
     return lines + ["namespace torch { using namespace at; }"] * ("c10/macros/Macros.h" in headers)

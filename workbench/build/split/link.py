@@ -58,7 +58,8 @@ def twins(library: Path, found: Split) -> list[Twin]:
             name, parameters = split_signature(demangle(stub))
             result.append(Twin(name, tuple(parameters), offsets[stub], int(offset, 16)))
         elif kind in "bBdDrRV" and any(name in symbol for name in variable_names):
-            if (name := demangle(symbol)).partition("<")[0] in found.variables:
+            name = demangle(symbol)
+            if name.partition("<")[0] in found.variables:
                 result.append(Twin(name, None, int(offset, 16), int(size, 16)))
     return result
 

@@ -101,7 +101,9 @@ class Reader:
         if words & self.device_namespaces or "cuda" in words:
             aliases = set(found.head[1:2] if found.head[0] == "namespace" else ())
             self.device_namespaces |= aliases if "cuda" not in words else set()
-            return Part(found, "shared", aliases, Form([], True), None if "cuda" not in words else Form([], not aliases))
+            return Part(
+                found, "shared", aliases, Form([], True), None if "cuda" not in words else Form([], not aliases)
+            )
         return Part(found, "shared", set(), Form([], True), None if "static_assert" in words else Form([], True))
 
     def _shared(self, found: Declaration, names: set[str], words: set[str]) -> Part:
@@ -116,7 +118,11 @@ class Reader:
         host = Form([], not head & (_TYPE_KEYS | _CONSTANT) and "(" in words and not device.is_root)
         for member in filter(self._is_function, self._unit.members(found)):
             marks, whole = set(member.head), [Edit(member.first, member.last)]
-            if marks & _CONSTANT or (marks & _DEVICE_CODE and marks & _HOST_CODE) or "=" in self._after_parameters(member):
+            if (
+                marks & _CONSTANT
+                or (marks & _DEVICE_CODE and marks & _HOST_CODE)
+                or "=" in self._after_parameters(member)
+            ):
                 continue
             if marks & {"virtual", "override"} and member.body and words & _DEVICE_CODE:
                 raise Declined("a class for the device has virtual functions")
@@ -137,7 +143,9 @@ class Reader:
     def _without_host_body(self, function: Declaration) -> list[Edit] | None:
         """None if the device could not even declare it."""
         words = self._signature(function)
-        if words & {"::", "auto", "Tensor", *TORCH_NAMESPACES} or any(w.lower().startswith("cu") and w != function.name and not w.islower() for w in words):
+        if words & {"::", "auto", "Tensor", *TORCH_NAMESPACES} or any(
+            w.lower().startswith("cu") and w != function.name and not w.islower() for w in words
+        ):
             return None
         return self._body_removed(function)
 
@@ -166,7 +174,9 @@ class Reader:
 
     def _is_specialisation(self, found: Declaration) -> bool:
         key = next(i for i in self._outside_angles(found) if self._unit.at(i) in _CLASS_KEYS)
-        before_body = itertools.takewhile(lambda word: word not in ("{", ":"), map(self._unit.at, range(key, found.last)))
+        before_body = itertools.takewhile(
+            lambda word: word not in ("{", ":"), map(self._unit.at, range(key, found.last))
+        )
         return "<" in before_body
 
     def _declared(self, found: Declaration) -> set[str]:

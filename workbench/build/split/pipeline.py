@@ -1,25 +1,31 @@
 """Runs the steps of a split build, side by side where they do not wait for each other."""
 
 import concurrent.futures
-import contextlib
-import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from .. import cache, diagnostics, mistakes, toolchain
 from ..lexer import tokens
 from ..request import Request
-from . import Declined, blame, device_unit, flags, host_unit, lean, library, link, precompiled, preprocess, survey
+from . import (
+    Declined,
+    Progress,
+    blame,
+    device_unit,
+    flags,
+    host_unit,
+    link,
+    precompiled,
+    preprocess,
+    survey,
+)
 from .source import Mistake, Rejected, place
 from .units import Split, split
 
 T = TypeVar("T")
-
-# Told what a build is busy with, and why if it is the stock build.
-Progress = Callable[[Literal["build", "headers", "stock"], str], None]
 
 
 def build(request: Request, locate: diagnostics.Locate, progress: Progress) -> Path:
@@ -35,30 +41,6 @@ def build(request: Request, locate: diagnostics.Locate, progress: Progress) -> P
     folder = cache.entry("extension", key, fill)
     _finished([_started(precompiled.runtime)], progress)  # it may have been evicted since
     return folder
-
-
-def prepare() -> None:
-    """Makes what most builds share."""
-
-    def headers(with_context: bool) -> None:
-        for level in ([], ["-O3"]):
-            precompiled.header(lean.header(with_context), host_unit.header_flags(flags.Flags(host=level)))
-        for header in ("", "ATen/cuda/CUDAContext.h") if with_context else library.UMBRELLAS[:1]:
-            survey.words(header)
-
-    _finished([_started(precompiled.runtime), _started(headers, False), _started(headers, True)], lambda *_: None)
-
-
-def prepare_in_background() -> None:
-    """At the lowest priority. A failure is left for the build that needs the result to report."""
-
-    def quietly() -> None:
-        os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)  # Linux passes a thread's on to its children
-        with contextlib.suppress(Declined, OSError, ValueError, toolchain.ToolchainError):
-            if toolchain.torch_versions()[1]:
-                prepare()
-
-    _started(quietly)
 
 
 def _build(request: Request, folder: Path, progress: Progress) -> None:

@@ -149,7 +149,10 @@ def device_text(found: Split, generous: bool) -> str:
         lines = [include[0]] * library.for_device(include[1], code, generous)
         if library.is_torch(include[1]) and not has_torch:
             file, number = place(found.device, include.start())
-            lines, has_torch = [*library.in_place_of_torch(code, generous), *lines, f'#line {number + 1} "{file}"'], True
+            lines, has_torch = (
+                [*library.in_place_of_torch(code, generous), *lines, f'#line {number + 1} "{file}"'],
+                True,
+            )
         return "\n".join(lines)
 
     return library.INCLUDE.sub(replacement, found.device)

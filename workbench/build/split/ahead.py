@@ -1,0 +1,48 @@
+"""Makes what most builds share, so that the first of them need not wait."""
+
+import contextlib
+import functools
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from .. import cache, process, toolchain
+from . import host_unit, lean, library, precompiled, survey
+from .flags import Flags
+
+
+def prepare() -> None:
+    def headers(with_context: bool) -> None:
+        for level in ([], ["-O3"]):
+            precompiled.header(lean.header(with_context), host_unit.header_flags(Flags(host=level)))
+        for header in ("", "ATen/cuda/CUDAContext.h") if with_context else library.UMBRELLAS[:1]:
+            survey.words(header)
+
+    with ThreadPoolExecutor() as pool:
+        for lane in [pool.submit(precompiled.runtime), pool.submit(headers, False), pool.submit(headers, True)]:
+            lane.result()
+
+
+@functools.cache
+def start() -> None:
+    """At the lowest priority, in a process that ends with this one. A failure is left for a build to report."""
+
+    search_path = [str(Path(each).absolute()) for each in (*sys.path, Path(__file__).parents[3])]
+
+    def quietly() -> None:
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            settings = [f"WORKBENCH_CACHE={cache.root()}", f"PYTHONPATH={os.pathsep.join(search_path)}"]
+            process.run(
+                ["env", *settings, "nice", "-n19", sys.executable, "-Pm", __name__], Path(tempfile.gettempdir())
+            )
+
+    if os.environ.get("WORKBENCH_PREBUILD") != "0" and toolchain.torch_versions()[1]:
+        threading.Thread(target=quietly, daemon=True).start()
+
+
+if __name__ == "__main__":
+    prepare()
