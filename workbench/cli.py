@@ -1,19 +1,21 @@
 """The `workbench` command. Exit status: 0 all correct or built, 1 another verdict, 2 wrong use."""
 
 import argparse
+import dataclasses
 import json
 import re
 import shlex
 import shutil
 import sys
 import warnings
-from collections.abc import Iterable
 from pathlib import Path
 
 from . import __version__, bundled, cell_options, doctor, submission
+from .build.toolchain import ToolchainError
 from .precision import DTYPES, FLOORS
 from .run import Run
 from .study import Study
+from .views import card
 from .views.live import ACTIVITIES
 from .worker.protocol import DEFAULT_TIMEOUT_S, Job, StageName
 
@@ -23,7 +25,7 @@ def main(argv: list[str] | None = None) -> int:
     warnings.formatwarning = lambda message, *_, **__: f"workbench: {message}\n"
     try:
         return int(arguments.command(arguments))
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, ToolchainError) as error:
         print(f"workbench: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
@@ -46,9 +48,15 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--results", type=Path, metavar="DIR", help="default: ./results")
     run.set_defaults(command=_run)
 
-    build = commands.add_parser("build", help="compile a candidate; needs no GPU")
+    build = commands.add_parser("build", help="compile and inspect a candidate; needs no GPU")
     build.add_argument("file", type=Path)
     build.add_argument("--arch", type=_arch, help="default: this GPU's, or sm_90")
+    build.add_argument(
+        "--block", type=int, metavar="N", help="threads, for occupancy; default: the launch bound, or 256"
+    )
+    build.add_argument("--shared-bytes", type=int, default=0, metavar="N", help="dynamic shared memory, for occupancy")
+    build.add_argument("--sass", action="store_true", help="list the machine code beside its source lines")
+    build.add_argument("--ptx", action="store_true", help="list the PTX beside its source lines")
     build.set_defaults(command=_build)
 
     for command in (run, build):
@@ -74,22 +82,28 @@ def _run(arguments: argparse.Namespace) -> int:
     study = Study(arguments.problem, sizes, arguments.dtype, arguments.precision, arguments.baseline, arguments.results)
     # A wrong path stops it before any work.
     given = [submission.read(path, None, "", arguments.stock) for path in arguments.files]
-    return _report((study._judge(each, arguments.timeout, _progress) for each in given), arguments.json)
+    status = 0
+    for each in given:
+        run = study._judge(each, arguments.timeout, _progress)
+        _status_line("")
+        print(json.dumps(run.to_dict()) if arguments.json else run, flush=True)
+        status |= run.verdict != "correct"
+    return status
 
 
 def _build(arguments: argparse.Namespace) -> int:
     given = submission.read(arguments.file, None, "", arguments.stock)
     job = Job(None, given.candidate, arch=arguments.arch, path=given.path, notes=given.notes)
-    return _report([Run(submission.judge(given, job, _progress))], arguments.json)
-
-
-def _report(runs: Iterable[Run], as_json: bool) -> int:
-    status = 0
-    for run in runs:
-        _status_line("")
-        print(json.dumps(run.to_dict()) if as_json else run, flush=True)
-        status |= run.verdict not in ("correct", "built")
-    return status
+    run = Run(submission.judge(given, job, _progress))
+    _status_line("")
+    fields, sections = run.to_dict(), [card.text(run, with_kernels=False)]
+    if run.kernels:
+        inspection = run.inspect(arguments.block, arguments.shared_bytes)
+        listings = {kind: repr(getattr(run, kind)()) for kind in ("sass", "ptx") if getattr(arguments, kind)}
+        fields |= {"kernels": list(map(dataclasses.asdict, inspection.kernels)), **listings}
+        sections += [repr(inspection), *listings.values()]
+    print(json.dumps(fields) if arguments.json else "\n\n".join(sections))
+    return int(run.verdict != "built")
 
 
 def _progress(stage: StageName) -> None:

@@ -36,7 +36,7 @@ class Finding:
 def examine() -> list[Finding]:
     if sys.platform != "linux":
         return [Finding("Platform", "missing", "Stored studies can be read here. Kernels need Linux, or WSL2.")]
-    return [_torch(), _cache(), _nvcc(), _python_headers(), _gpu(), _worker(), *_optional()]
+    return [_torch(), _cache(), _nvcc(), _nvdisasm(), _python_headers(), _gpu(), _worker(), *_optional()]
 
 
 def _torch() -> Finding:
@@ -70,6 +70,13 @@ def _nvcc() -> Finding:
     return Finding(
         "nvcc", "ok", f"{tools.version} in {tools.home} compiles for {gpu.arch()}, with {tools.host_compiler}"
     )
+
+
+def _nvdisasm() -> Finding:
+    try:
+        return Finding("nvdisasm", "ok", str(toolchain.program("nvdisasm")))
+    except toolchain.ToolchainError as error:
+        return Finding("nvdisasm", "missing", f"Inspection needs it. {error}")
 
 
 def _python_headers() -> Finding:

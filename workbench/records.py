@@ -58,6 +58,7 @@ class Kernel:
     spill_load_bytes: int
     parameters: tuple[Parameter, ...] = ()
     instances: tuple[str, ...] = ()
+    barriers: int = 0
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,14 @@
 import dataclasses
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import change
 from .records import Diagnostic, Kernel, Record, Trial
 from .worker.protocol import BUILD_STAGES
+
+if TYPE_CHECKING:
+    from .inspection import Inspection, Listing
 
 
 class Run:
@@ -54,6 +57,27 @@ class Run:
         fields["kernels"] = [{name: getattr(kernel, name) for name in _KERNEL_FIELDS} for kernel in self.kernels]
         fields["not_measured"] = {name: self._why_not(name) for name, value in fields.items() if value is None}
         return fields
+
+    def inspect(self, block: int | None = None, shared_bytes: int = 0) -> "Inspection":
+        """Each kernel's resources, instruction mix and theoretical occupancy.
+
+        The occupancy is for `block` threads (by default its launch bound, or 256) and dynamic `shared_bytes`.
+        """
+        from .inspection import inspect
+
+        return inspect(self._record, block, shared_bytes)
+
+    def sass(self, kernel: str | None = None) -> "Listing":
+        """The machine code beside its source lines, of one kernel or of all."""
+        from .inspection import listing
+
+        return listing(self._record, "sass", kernel)
+
+    def ptx(self, kernel: str | None = None) -> "Listing":
+        """The PTX beside its source lines, of one kernel or of all."""
+        from .inspection import listing
+
+        return listing(self._record, "ptx", kernel)
 
     def export(self, path: str | os.PathLike[str]) -> Path:
         """Write a standalone `ModelNew` file that builds with stock PyTorch."""

@@ -40,6 +40,11 @@ def use(folder: Path) -> bool:
     return folder.is_dir()
 
 
+def find(name: str) -> Path | None:
+    """The entry that a record names, if it is still there."""
+    return root() / name if _ENTRY.fullmatch(name) and use(root() / name) else None
+
+
 def entry(kind: str, key: object, fill: Callable[[Path], None]) -> Path:
     """The folder for `key`, made by `fill` if it is not there. Nothing is kept of a `fill` that raises.
 

@@ -68,7 +68,7 @@ def compile_cell(cell: Candidate, arch: str, instances: Sequence[tuple[str, int 
     started, tools, declared = time.perf_counter(), toolchain.find(), cell_outline(cell)
     probed = [*instances, *((name, None) for name in declared.c_kernels.values())]
     text = f'{implicit_includes(cell)}#line 1 "{SOURCE_NAME}"\n{cell.cuda}\n\n{_probes(probed, declared.macros)}'
-    flags = ["-lineinfo", resources.REPORT_FLAG, *_absolute_includes(language_flags(cell))]
+    flags = [*resources.INSPECTION_FLAGS, *_absolute_includes(language_flags(cell))]
     flags += toolchain.shortcuts("\n".join([cell.cuda, *cell.headers.values(), *cell.flags]))
     if not toolchain.names_arch(cell.flags):
         flags.append(f"-arch={arch}")
@@ -80,7 +80,7 @@ def compile_cell(cell: Candidate, arch: str, instances: Sequence[tuple[str, int 
     def fill(folder: Path) -> None:
         headers.write(cell.headers, folder / "headers")
         (folder / SOURCE_NAME).write_text(text, encoding="utf-8")
-        succeeded, log = process.run([*tools.nvcc, "-cubin", "--keep", "-Iheaders", *flags, SOURCE_NAME], folder)
+        succeeded, log = process.run([*tools.nvcc, "-cubin", "-Iheaders", *flags, SOURCE_NAME], folder)
         if not succeeded:
             raise diagnostics.failure(diagnostics.with_ptx_placed(log, folder / "cell.ptx"), locate)
         if not all((folder / f"cell.{kind}").exists() for kind in ("ptx", "cubin")):

@@ -5,7 +5,8 @@ import re
 from ..records import Kernel
 from .symbols import demangle, split_signature
 
-REPORT_FLAG = "-Xptxas=-v"
+# For this report, and for the PTX and the SASS with their source lines. None of them changes the machine code.
+INSPECTION_FLAGS = ("-Xptxas=-v", "-lineinfo", "--keep")
 
 
 def kernels(log: str) -> tuple[Kernel, ...]:
@@ -23,6 +24,7 @@ def kernels(log: str) -> tuple[Kernel, ...]:
             stack_bytes=_figure(frame, "bytes stack frame"),
             spill_store_bytes=_figure(frame, "bytes spill stores"),
             spill_load_bytes=_figure(frame, "bytes spill loads"),
+            barriers=_figure(section, "barriers"),
         )
     return tuple(sorted(found.values(), key=lambda kernel: kernel.name))
 

@@ -35,7 +35,7 @@ def build(
         except (ImportError, OSError):
             if not any(folder.glob("*.so")):  # else the caller meets the same error, and explains it
                 raise
-        for intermediate in folder.glob("*.o"):
+        for intermediate in (*folder.glob("*.o"), *folder.glob("*.ii"), *folder.glob("*.cudafe1.*")):
             intermediate.unlink()
 
     unsplit = [arguments.get(name) for name in ("sycl_sources", "extra_sycl_cflags", "with_cuda", "with_sycl")]
@@ -47,7 +47,7 @@ def build(
 
 
 def _completed(arguments: dict[str, Any], request: Request, folder: Path) -> dict[str, Any]:
-    cuda_flags = [*request.cuda_flags[len(torch_files.nvcc_flags()) :], resources.REPORT_FLAG]
+    cuda_flags = [*request.cuda_flags[len(torch_files.nvcc_flags()) :], *resources.INSPECTION_FLAGS]
     return copy.deepcopy(arguments) | {
         "build_directory": str(folder),
         "verbose": True,

@@ -1,15 +1,13 @@
 """The verdict card, as HTML for a notebook and as text for a terminal."""
 
-import functools
-import re
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from .. import change
 from ..problem import Problem
 from ..records import Diagnostic
 from ..run import Run
+from .rendering import page, printable
 
 _MARKS = {"correct": "✓", "built": "✓", "untested": "○"}
 _ROUTES = {"nvcc": "", "split": " and g++, by the split route,", "stock": ", by the stock route,"}
@@ -25,7 +23,7 @@ class Figure:
 
 def html(run: Run) -> str:
     record = run._record
-    return _render(
+    return page(
         "card.html",
         run=run,
         mark=_MARKS.get(run.verdict, "✗"),
@@ -40,20 +38,20 @@ def html(run: Run) -> str:
 
 
 def progress(name: str, activity: str, elapsed_s: int) -> str:
-    return _render("progress.html", name=name, activity=activity, elapsed_s=elapsed_s)
+    return page("progress.html", name=name, activity=activity, elapsed_s=elapsed_s)
 
 
-def text(run: Run) -> str:
+def text(run: Run, with_kernels: bool = True) -> str:
     lines = [f"{run.name}: {run.verdict}  ({_context(run)})", *filter(None, [_reason(run)])]
     lines += [f"{figure.label}: {figure.value} ({figure.detail})" for figure in _figures(run)]
     for found in run.diagnostics:
         lines += filter(None, [f"{_place(found)}: {found.message}", f"    {_source_line(run, found)}".rstrip()])
-    for kernel in run.kernels:
+    for kernel in run.kernels * with_kernels:
         spills = f"{kernel.spill_store_bytes} B spilled"
         lines.append(f"{kernel.name}: {kernel.registers} registers, {kernel.shared_bytes} B shared, {spills}")
     lines += [f"Note: {note}" for note in run.notes]
     lines += ["Output:", run.output.rstrip()] * bool(run.output)
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", "\n".join(lines)).replace("\n", "\n  ")
+    return printable("\n".join(lines)).replace("\n", "\n  ")
 
 
 def describe(problem: Problem, sizes: dict[str, Any]) -> str:
@@ -128,15 +126,3 @@ def _conditions(run: Run) -> list[str]:
     if record.conditions:
         facts.append(f"PyTorch {record.conditions.torch}.")
     return facts
-
-
-def _render(template: str, **values: Any) -> str:
-    return str(_environment().get_template(template).render(values))
-
-
-@functools.cache
-def _environment() -> Any:
-    import jinja2
-
-    loader = jinja2.FileSystemLoader(Path(__file__).parent)
-    return jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, auto_reload=False)

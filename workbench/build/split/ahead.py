@@ -23,15 +23,16 @@ def prepare() -> None:
             survey.words(header)
 
     with ThreadPoolExecutor() as pool:
-        for lane in [pool.submit(precompiled.runtime), pool.submit(headers, False), pool.submit(headers, True)]:
-            lane.result()
+        runtime = pool.submit(precompiled.runtime)
+        list(pool.map(headers, (False, True)))
+        runtime.result()
 
 
 @functools.cache
 def start() -> None:
     """At the lowest priority, in a process that ends with this one. A failure is left for a build to report."""
 
-    search_path = [str(Path(each).absolute()) for each in (*sys.path, Path(__file__).parents[3])]
+    search_path = [str(Path(each).absolute()) for each in (*sys.path, str(Path(__file__).parents[3]))]
 
     def quietly() -> None:
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):

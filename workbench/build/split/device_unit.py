@@ -41,8 +41,8 @@ def compiled(found: Split, instances: Sequence[str], flags: Flags) -> Path:
 
 def _compile(text: str, options: list[str], folder: Path) -> None:
     (folder / SOURCE_NAME).write_text(text, encoding="utf-8")
-    command = [*toolchain.find().nvcc, *torch_files.nvcc_options(), *options, resources.REPORT_FLAG]
-    succeeded, log = process.run([*command, "-fatbin", "--keep", SOURCE_NAME], folder)
+    command = [*toolchain.find().nvcc, *torch_files.nvcc_options(), *options, *resources.INSPECTION_FLAGS]
+    succeeded, log = process.run([*command, "-fatbin", SOURCE_NAME], folder)
     if not succeeded:
         raise Rejected(diagnostics.with_ptx_placed(log, folder / "device.ptx"), text)
     (folder / "log").write_text(log, encoding="utf-8")

@@ -93,8 +93,8 @@ def assemble(folder: Path, name: str, library: Path, device: Path | None, found:
             raise Declined(f"{twin.name} could not be paired with its machine code")
         lines.append(f"{alike[0][0]} {alike[0][1]} {twin.offset} {twin.detail}\n")
     (folder / "symbols").write_text("".join(lines), encoding="utf-8")
-    for kept in ("device.fatbin", "log"):
-        shutil.copyfile(device / kept, folder / kept)
+    for kept in (device / "device.fatbin", device / "log", *device.glob("*.ptx"), *device.glob("*.cubin")):
+        shutil.copyfile(kept, folder / kept.name)
 
 
 def _ptx(device: Path) -> str:

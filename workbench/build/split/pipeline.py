@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from .. import cache, diagnostics, mistakes, toolchain
 from ..lexer import tokens
-from ..request import Request
+from ..request import CUDA_FILE, Request
 from . import (
     Declined,
     Progress,
@@ -67,6 +67,7 @@ def _build(request: Request, folder: Path, progress: Progress) -> None:
     twins = link.twins(host, on_host) if on_host else []
     device = products[0] if early else kernels(link.addresses(twins, on_host)) if on_host else None
     link.assemble(folder, request.name, host, device, twins)
+    (folder / CUDA_FILE).write_text(request.cuda, encoding="utf-8")
 
 
 def _split(request: Request, cuda_flags: flags.Flags) -> tuple[Split, Split]:

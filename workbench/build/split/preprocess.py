@@ -137,7 +137,7 @@ def _tidied(output: str, libraries: set[str]) -> str:
 
 def _refuse_unexpanded(text: str) -> None:
     """A macro's name is left over if the macro names itself, or is handed to a library's macro to call."""
-    defined = set()
+    defined: set[str] = set()
     for token in tokens(text):
         if token.kind == "directive" and (found := _DEFINE.match(token.text)):
             (defined.add if found[1] == "define" else defined.discard)(found[2])

@@ -1,0 +1,97 @@
+"""The SASS and the PTX that a build left in the cache, each instruction with the lines that it came from."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import process, toolchain
+
+# A file's name as the compiler saw it, and a line in it.
+Place = tuple[str, int]
+
+_PLACE = re.compile(r'\s*//## File "(.*?)", line (\d+)')
+_INSTRUCTION = re.compile(r"\s*/\*[0-9a-f]{4,}\*/\s+(.*?)\s*;")
+_LOC = re.compile(r"\s*\.loc\s+(\d+) (\d+) (\d+)(?:.*inlined_at (\d+ \d+ \d+))?")
+
+
+@dataclass(frozen=True)
+class Instruction:
+    """`places` start at its own line, and go on through the calls that were inlined. A label ends in a colon."""
+
+    text: str
+    places: tuple[Place, ...] = ()
+
+
+def sass(folder: Path, arch: str) -> dict[str, list[Instruction]]:
+    """By kernel symbol."""
+    for cubin in sorted(folder.glob("*.cubin")):
+        succeeded, text = process.run([toolchain.program("nvdisasm"), "--print-code", "-gi", cubin], folder)
+        if not succeeded:
+            raise toolchain.ToolchainError(f"nvdisasm failed ({text.strip()[-200:]}). Upgrade nvidia-cuda-nvdisasm.")
+        if re.search(rf"\.(target|headerflags)\b.*(?i:{arch.replace('_', '_?')})\b", text):
+            sections = re.split(r"^\.text\.(\S+):$", text, flags=re.MULTILINE)
+            return dict(zip(sections[1::2], map(_sass_of, sections[2::2]), strict=True))
+    return {}
+
+
+def ptx(folder: Path, arch: str) -> dict[str, list[Instruction]]:
+    """By kernel symbol."""
+    text = _ptx_text(folder, arch)
+    files = dict(re.findall(r'^\s*\.file\s+(\d+) "(.*?)"', text, re.MULTILINE))
+    return {symbol: _ptx_of(body, files) for symbol, _, body in _entries(text)}
+
+
+def launch_bounds(folder: Path, arch: str) -> dict[str, int]:
+    """The most threads in a block, for the kernels that declare it."""
+    heads = (
+        (symbol, re.search(r"\.(?:max|req)ntid (\d+)", head)) for symbol, head, _ in _entries(_ptx_text(folder, arch))
+    )
+    return {symbol: int(bound[1]) for symbol, bound in heads if bound}
+
+
+def _sass_of(section: str) -> list[Instruction]:
+    found: list[Instruction] = []
+    places: list[Place] = []
+    is_used, targets = False, set(re.findall(r"`\((\S+)\)", section))
+    for line in section.split("\n"):
+        if place := _PLACE.match(line):
+            places, is_used = [*([] if is_used else places), (place[1], int(place[2]))], False
+        elif instruction := _INSTRUCTION.match(line):
+            found.append(Instruction(" ".join(instruction[1].split()), tuple(places)))
+            is_used = True
+        elif line.endswith(":") and line[:-1] in targets:
+            found.append(Instruction(line))
+    while found and found[-1].text == "NOP":
+        found.pop()
+    if len(found) > 2 and found[-1].text == f"BRA `({found[-2].text[:-1]})":  # padding too: it is never reached
+        del found[-2:]
+    return found
+
+
+def _ptx_text(folder: Path, arch: str) -> str:
+    texts = [path.read_text("utf-8", errors="replace") for path in sorted(folder.glob("*.ptx"))]
+    return max(texts, key=lambda text: bool(re.search(rf"^\.target {arch}\b", text, re.MULTILINE)), default="")
+
+
+def _entries(text: str) -> list[tuple[str, str, str]]:
+    """Each kernel's symbol, head and body. Inline assembly can put braces of its own at the start of a line."""
+    entries = []
+    for part in re.split(
+        r"^(?=(?:\.visible |\.weak )?\.(?:entry|func) |\s*\.(?:file|section)\s)", text, flags=re.MULTILINE
+    ):
+        if entry := re.match(r"(?s)[.\w ]*?\.entry ([\w$]+)(.*?)\n\{\n(.*)\n\}", part):
+            entries.append((entry[1], entry[2], entry[3]))
+    return entries
+
+
+def _ptx_of(body: str, files: dict[str, str]) -> list[Instruction]:
+    found, chains = [], dict[str, tuple[Place, ...]]()
+    places: tuple[Place, ...] = ()
+    for line in body.split("\n"):
+        text = " ".join(line.partition("//")[0].split())
+        if loc := _LOC.match(line):
+            places = ((files.get(loc[1], ""), int(loc[2])), *chains.get(loc[4], ()))
+            chains[" ".join(loc.groups()[:3])] = places
+        elif text and not text.startswith((".reg", "$L__tmp", "$L__func")):
+            found.append(Instruction(text, places))
+    return found

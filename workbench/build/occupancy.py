@@ -1,0 +1,69 @@
+"""How many of a kernel's warps fit on one multiprocessor. The tests hold this to NVIDIA's own calculator."""
+
+import re
+from dataclasses import dataclass
+
+from ..records import Kernel
+
+WARP = 32
+_PARTITIONS = 4  # each has a quarter of the registers, and a warp's lie in one of them
+_PARTITION_REGISTERS = 16_384
+_REGISTER_STEP = 256
+
+
+@dataclass(frozen=True)
+class Multiprocessor:
+    """`reserved_bytes` of shared memory go to the driver in each block."""
+
+    warps: int
+    blocks: int
+    barriers: int
+    shared_kib: int
+    reserved_bytes: int = 1024
+    shared_step_bytes: int = 128
+
+
+MULTIPROCESSORS = {
+    75: Multiprocessor(32, 16, 32, 64, reserved_bytes=0, shared_step_bytes=256),
+    80: Multiprocessor(64, 32, 64, 164),
+    86: Multiprocessor(48, 16, 16, 100),
+    87: Multiprocessor(48, 16, 16, 164),
+    89: Multiprocessor(48, 24, 24, 100),
+    90: Multiprocessor(64, 32, 64, 228),
+    100: Multiprocessor(64, 32, 64, 228),
+    103: Multiprocessor(64, 32, 64, 228),
+    110: Multiprocessor(48, 24, 24, 228),
+    120: Multiprocessor(48, 24, 24, 100),
+    121: Multiprocessor(48, 24, 24, 100),
+}
+
+
+@dataclass(frozen=True)
+class Occupancy:
+    """`share` is of the warps that a multiprocessor can hold. Nothing limits a full one."""
+
+    blocks: int
+    share: float
+    limited_by: tuple[str, ...]
+
+
+def of(kernel: Kernel, arch: str, threads: int, dynamic_shared_bytes: int = 0) -> Occupancy | None:
+    """None for a chip that is not in the table."""
+    if not (chip := MULTIPROCESSORS.get(int(re.sub(r"\D", "", arch)))):
+        return None
+    warps = _rounded_up(threads, WARP) // WARP
+    warp_registers = _rounded_up(max(kernel.registers, 1) * WARP, _REGISTER_STEP)
+    shared_bytes = _rounded_up(kernel.shared_bytes + dynamic_shared_bytes + chip.reserved_bytes, chip.shared_step_bytes)
+    limits = {
+        "registers": _PARTITIONS * (_PARTITION_REGISTERS // warp_registers) // warps,
+        "shared memory": chip.shared_kib * 1024 // max(shared_bytes, 1),
+        "barriers": chip.barriers // kernel.barriers if kernel.barriers > 1 else chip.blocks + 1,
+        "block size": min(chip.warps // warps, chip.blocks),
+    }
+    blocks = min(limits.values())
+    share = blocks * warps / chip.warps
+    return Occupancy(blocks, share, tuple(name for name, limit in limits.items() if limit == blocks and share < 1))
+
+
+def _rounded_up(number: int, step: int) -> int:
+    return -(-number // step) * step
