@@ -79,11 +79,15 @@ class Run:
 
         return listing(self._record, "ptx", kernel)
 
-    def export(self, path: str | os.PathLike[str]) -> Path:
-        """Write a standalone `ModelNew` file that builds with stock PyTorch."""
-        from .export import standalone
+    def export(self, path: str | os.PathLike[str], op: str | None = None) -> Path:
+        """Write a standalone `ModelNew` file that builds with stock PyTorch.
 
-        text, destination = standalone(self._record), Path(path).expanduser()
+        With `op="lib::name"`, the file also defines that `torch.library` operator, and its `ModelNew` calls it.
+        """
+        from .export import operator, standalone
+
+        text = standalone(self._record) if op is None else operator.with_operator(self._record, op)
+        destination = Path(path).expanduser()
         destination.parent.mkdir(parents=True, exist_ok=True)
         destination.write_text(text, encoding="utf-8")
         return destination

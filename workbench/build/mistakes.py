@@ -2,13 +2,14 @@
 
 import re
 
+from . import torch_files
 from .declarations import Unit, Unreadable
 from .lexer import tokens
 from .request import Request
 
 
 class Misuse(Exception):
-    """`argument` is the one of load_inline's that the error should stand on."""
+    """`argument` is the one of load_inline's, or the flag, that the error should stand on."""
 
     def __init__(self, cause: str, message: str, argument: str = "functions") -> None:
         super().__init__(message)
@@ -17,6 +18,7 @@ class Misuse(Exception):
 
 def check(request: Request) -> None:
     """Only where it is certain: a header, a condition or a macro of the user's might make it right."""
+    _check_standard(request)
     own = request.cpp[: request.bindings_start]
     if request.outside_headers():
         return
@@ -53,6 +55,15 @@ def definitions(source: str) -> dict[str, list[str]]:
     except Unreadable:
         pass
     return found
+
+
+def _check_standard(request: Request) -> None:
+    oldest = torch_files.oldest_standard()
+    for text, flags in ((request.cpp, request.cpp_flags), (request.cuda, request.cuda_flags)):
+        chosen = re.findall(r"(?:^| )--?std[= ]((?:c|gnu)\+\+(\d\d))", " ".join(flags))
+        if chosen and int(chosen[-1][1]) < oldest and re.match(r"\s*#\s*include <torch/(extension|types)\.h>", text):
+            message = f"This PyTorch's headers need C++{oldest}. Remove the flag -std={chosen[-1][0]}."
+            raise Misuse("language_standard", message, chosen[-1][0])
 
 
 def _check_declared(request: Request, own: str) -> None:

@@ -31,6 +31,12 @@ def standard() -> str:
     return _builder_fact(r"'-fPIC', '-std=(c\+\+\d+)'")
 
 
+def oldest_standard() -> int:
+    """The oldest C++ that ATen's headers accept, as 17."""
+    demand = re.search(r"__cplusplus < 20(\d\d)", header("ATen/ATen.h"))
+    return int(demand[1]) if demand else 17
+
+
 def nvcc_flags() -> list[str]:
     """Those that every CUDA extension gets."""
     return re.findall(r"'(.*)'", _builder_fact(r"(?s)\nCOMMON_NVCC_FLAGS = \[(.*?)\]"))

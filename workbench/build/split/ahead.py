@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from .. import cache, process, toolchain
-from . import host_unit, lean, library, precompiled, survey
+from . import host_unit, lean, precompiled, survey
 from .flags import Flags
 
 
@@ -19,7 +19,7 @@ def prepare() -> None:
     def headers(with_context: bool) -> None:
         for level in ([], ["-O3"]):
             precompiled.header(lean.header(with_context), host_unit.header_flags(Flags(host=level)))
-        for header in ("", "ATen/cuda/CUDAContext.h") if with_context else library.UMBRELLAS[:1]:
+        for header in ("", "ATen/cuda/CUDAContext.h") if with_context else ("torch/extension.h", "torch/types.h"):
             survey.words(header)
 
     with ThreadPoolExecutor() as pool:

@@ -74,6 +74,7 @@ def compiled(unit: HostUnit) -> Path:
             except Rejected as rejected:
                 if not blame.may_need_real_headers(rejected):
                     raise
+        _check_includes(unit, folder)
         # At the first error g++ stops, and skips the ten seconds that it would spend on torch's templates.
         _compile(_real_header(unit.text), unit.prelude + unit.text, unit, folder, "-Wfatal-errors")
 
@@ -82,6 +83,18 @@ def compiled(unit: HostUnit) -> Path:
 
 def header_flags(flags: Flags) -> list[str]:
     return [flags.standard, *flags.host, *(flag for flag in flags.defines if flag[2:].startswith("NDEBUG"))]
+
+
+def _check_includes(unit: HostUnit, folder: Path) -> None:
+    """A missing header should not wait for the real ones to be precompiled."""
+    if not re.search(r"#\s*if|/\*", unit.text):
+        lines = (
+            f'#line {number} "{file}"\n{line}\n'
+            for file, number, line in rows(unit.text)
+            if library.INCLUDE.match(line)
+        )
+        text = "".join(f"#if !__has_include(<{library.INCLUDE.findall(line)[0]}>)\n{line}#endif\n" for line in lines)
+        _compile("", text, unit, folder)
 
 
 def _is_for_libraries(flag: str) -> bool:

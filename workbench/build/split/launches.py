@@ -9,7 +9,7 @@ from .source import Edit, Mistake
 # The static in each stub that holds the stub's own address. Its symbol tells the link step which kernels exist.
 STUB_MARK = "workbench_kernel"
 
-_BEFORE_STATEMENT = (";", "{", "}", ")", "else")
+_BEFORE_STATEMENT = (";", "{", "}", "else")
 _NOT_NAMES = ("if", "else", "do", "for", "while", "return", "constexpr")
 
 
@@ -60,7 +60,8 @@ def rewritten(unit: Unit, index: int) -> Iterator[Edit]:
 
 def check_call(unit: Unit, index: int, is_kernel: bool) -> None:
     """nvcc refuses a kernel called without `<<<>>>`, and any other function launched with it. g++ could not."""
-    if unit.at(index - 1) not in _BEFORE_STATEMENT:
+    follows_condition = unit.at(index - 1) == ")" and unit.at(unit.partner[index - 1] - 1) in _NOT_NAMES
+    if unit.at(index - 1) not in _BEFORE_STATEMENT and not follows_condition:
         return
     name, following = unit.at(index), index + 1
     if unit.at(following) == "<":

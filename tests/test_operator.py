@@ -1,0 +1,141 @@
+"""`run.export(path, op=...)`: the file is imported here and used as a person would use it."""
+
+import copy
+import itertools
+import runpy
+
+import pytest
+import torch
+from torch.utils import cpp_extension
+
+import workbench as wb
+
+from sources import SOFTMAX_CELL, module, problem
+
+numbers = itertools.count()
+
+LAYER = "self.layer = torch.nn.Linear(64, 64)"
+
+# It uses the default stream in each of the usual ways, and waits for the device.
+DEFAULT_STREAM_FILE = '''\
+import torch
+from torch.utils.cpp_extension import load_inline as build
+source = """
+__constant__ float bias[64];
+__global__ void add(const float* x, float* y) {
+  int i = blockIdx.x * 64 + threadIdx.x;
+  y[i] += x[i] + bias[threadIdx.x];
+}
+torch::Tensor shifted(torch::Tensor x, torch::Tensor b) {
+  auto y = torch::empty_like(x), z = torch::empty_like(x);
+  cudaMemset(y.data_ptr(), 0, y.nbytes());
+  cudaMemcpy(z.data_ptr(), x.data_ptr(), x.nbytes(), cudaMemcpyDeviceToDevice);
+  cudaMemcpyToSymbol(bias, b.data_ptr(), sizeof bias, 0, cudaMemcpyDeviceToDevice);
+  add<<<x.size(0), 64>>>(z.data_ptr<float>(), y.data_ptr<float>());
+  cudaDeviceSynchronize();
+  return y;
+}
+"""
+ext = build("shifting", "torch::Tensor shifted(torch::Tensor, torch::Tensor);", source, functions=["shifted"])
+class ModelNew(torch.nn.Module):
+    def __init__(self):
+        super(ModelNew, self).__init__()
+        self.renamed = torch.nn.Linear(64, 64)
+    def forward(self, x):
+        return ext.shifted(x, self.renamed.bias)
+'''
+
+
+@pytest.fixture
+def exported(open_study, tmp_path):
+    def export(reference, source):
+        name = f"op{next(numbers)}"
+        path = open_study(reference).run(source).export(tmp_path / f"{name}.py", op=f"shipped::{name}")
+        assert "workbench" not in path.read_text()
+        return runpy.run_path(str(path))["ModelNew"], getattr(torch.ops.shipped, name)
+
+    return export
+
+
+def traced(model):
+    return torch.compile(model, fullgraph=True, backend="aot_eager", dynamic=True)
+
+
+def test_an_operator_takes_the_inputs_then_the_weights(exported):
+    body = "return self.layer(x) * by"
+    model_class, operator = exported(
+        problem(body, "torch.rand(n, n), 2.0", "x, by", LAYER), module(body, "x, by", LAYER)
+    )
+    model, x, weight, bias = model_class(), torch.rand(5, 64), torch.rand(64, 64), torch.rand(64)
+    torch.testing.assert_close(operator(x, 3.0, weight, bias), 3 * (x @ weight.T + bias))
+    torch.library.opcheck(operator.default, (x, 3.0, weight, bias))
+    for each in (model, traced(model), copy.deepcopy(model)):
+        torch.testing.assert_close(each(x, 2.0), 2 * model.layer(x))
+
+
+def test_several_outputs_keep_their_structure_and_never_share_an_inputs_memory(exported):
+    body = "return {'same': x, 'sum': x.sum(1)}"
+    model_class, operator = exported(problem(body), module(body))
+    x = torch.rand(3, 64)
+    torch.library.opcheck(operator.default, (x,))
+    torch.testing.assert_close(traced(model_class())(x), {"same": x, "sum": x.sum(1)})
+
+
+def test_running_statistics_are_declared_as_changed(exported):
+    norm = "self.norm = torch.nn.BatchNorm1d(64)"
+    model = exported(problem("return self.norm(x)", init=norm), module("return self.norm(x)", init=norm))[0]()
+    traced(model)(torch.rand(8, 64))
+    assert model.norm.num_batches_tracked == 1 and model.norm.running_mean.min() > 0
+
+
+@pytest.mark.parametrize(
+    ("source", "name", "words"),
+    [
+        (module(), "softmax", "mylib::softmax"),
+        ("# cublasCreate(&handle);\n" + module(), "a::b", "cublasSetStream"),
+        ("def broken(:\n" + module(), "a::b", "does not compile"),
+    ],
+)
+def test_what_would_not_work_is_refused(study, tmp_path, source, name, words):
+    with pytest.raises(ValueError, match=words):
+        study.run(source).export(tmp_path / "out.py", op=name)
+    assert not (tmp_path / "out.py").exists()
+
+
+def assert_works_everywhere(model, reference):
+    x = torch.rand(64, 64, device="cuda")
+    torch.testing.assert_close(torch.compile(model, fullgraph=True)(x), reference(x))
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(100_000_000)  # work on any other stream would run before its input is there
+        late = x + 1
+        result = model(late)
+    torch.cuda.synchronize()
+    torch.testing.assert_close(result, reference(x + 1))
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = model(x)
+    x.mul_(3)
+    graph.replay()
+    torch.testing.assert_close(result, reference(x))
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+@pytest.mark.parametrize("route", ["stock", "split"])
+def test_default_stream_launches_follow_the_current_stream_compile_and_graphs(exported, monkeypatch, route):
+    if route == "split":
+        monkeypatch.setattr(cpp_extension, "load_inline", wb.load_inline)
+    model = exported(problem("return x + self.layer.bias", init=LAYER), DEFAULT_STREAM_FILE)[0]().cuda()
+    assert_works_everywhere(model, lambda x: x + model.renamed.bias)
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+def test_a_cell_does_too(exported):
+    assert_works_everywhere(exported(problem("return x.softmax(1)"), SOFTMAX_CELL)[0](), lambda x: x.softmax(1))
+
+
+@pytest.mark.slow
+def test_the_redirection_links(open_study, tmp_path):
+    study = open_study(problem("return x + self.layer.bias", init=LAYER))
+    run = study.run(study.run(DEFAULT_STREAM_FILE).export(tmp_path / "out.py", op="a::b"))
+    assert (run.route, run.kernels[0].name) == ("split", "add") and run.verdict in ("correct", "untested")
