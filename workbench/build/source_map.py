@@ -21,7 +21,7 @@ def locator(generated: dict[str, str], python: str) -> Locate:
 
 
 def find_argument(name: str, python: str) -> int | None:
-    """The first line that passes an argument, quotes a flag or calls a function of this name; else that of `load_inline(`."""
+    """The first line with an argument, a flag or a call of this name; else the line of `load_inline(`."""
     for pattern in (rf"\b{re.escape(name)}(\s*[=(]|(?<=\d)['\"])", r"\bload_inline\s*\("):
         if found := re.search(pattern, python):
             return python.count("\n", 0, found.start()) + 1
