@@ -5,6 +5,7 @@
 #include <mma.h>
 
 #include <cub/block/block_reduce.cuh>
+#include <cuda/std/array>
 
 #define ONE_THREAD(kernel, ...) kernel<<<1, 1, 0, at::cuda::getCurrentCUDAStream()>>>(__VA_ARGS__)
 #define MAKE_KERNEL(name, value) \
@@ -90,15 +91,16 @@ std::tuple<torch::Tensor, torch::Tensor> launch_all(torch::Tensor like, int64_t 
   stepped<float, (8 >> 1)><<<four >> 2, min(1, 2u)>>>(slot++, 5);
   if (four < 0) signed_one<Sign::plus><<<1, 1>>>(slot++); else signed_one<Sign::minus><<<1, 1>>>(slot++);
   summed<<<1, 1>>>(slot++, 1, 2.5f, 'a');
+  if (sizeof(float) == 3) stepped<float, 9><<<1, 1>>>(slot, 0);  // compiled, and then optimised away
   ONE_THREAD(overloaded, slot++, 'c');
   ONE_THREAD(overloaded, slot++, 1.0f);
   with_struct<<<1, 1>>>(slot++, Odd{3, 0.25});
   converting<<<1, 1>>>(slot++, 6.9, four);
   outer::inner::nested<<<dim3(1, 2), dim3(1, 1, 3)>>>(slot++);
 
-  const float values[] = {0, 0, 0.5f};
+  const cuda::std::array<float, 3> values = {0, 0, 0.5f};
   const int start = 50;
-  cudaMemcpyToSymbol(table, values, sizeof values);
+  cudaMemcpyToSymbol(table, values.data(), sizeof values);
   cudaMemcpyToSymbol(counter, &start, sizeof start);
   void (*chosen[])(float*) = {plain_c, pasted_kernel};
   for (int i = 0; i < 2; i++) chosen[i]<<<1, 1>>>(slot++);

@@ -26,7 +26,7 @@ def built(request):
         "extra_ldflags": ["-lcublas"],
     }
     loaded, build = extension.load(arguments, gpu.arch(), "", lambda *_: None, force_stock=request.param == "stock")
-    assert (build.route, len(build.kernels)) == (request.param, 20), build.why_stock
+    assert (build.route, len(build.kernels)) == (request.param, 21), build.why_stock
     return loaded
 
 

@@ -11,7 +11,7 @@ from torch.utils import cpp_extension
 
 import workbench as wb
 from workbench import gpu
-from workbench.build import cache, request
+from workbench.build import process, request
 from workbench.cli import main
 
 from sources import problem
@@ -59,13 +59,12 @@ def test_an_error_stands_on_its_line_within_the_string(study):
     assert (run.verdict, run.diagnostics[0].line) == ("compile_error", 5)
 
 
-def test_each_edit_of_one_name_is_its_own_extension_and_a_kernel_edit_reuses_the_host_library(study):
-    study.run(FILE)
-    hosts = set(cache.root().glob("host-*"))
-    run = study.run(
-        FILE.replace("  y[blockIdx.x] = 2", "  __shared__ volatile float s[8];\n  s[1] = 2;\n  y[0] = s[1]")
-    )
-    assert (run.route, run.kernels[0].shared_bytes) == ("split", 32) and hosts == set(cache.root().glob("host-*"))
+def test_a_kernel_edit_compiles_and_links_no_host_code(monkeypatch):
+    prototype, commands, run = "torch::Tensor twice(torch::Tensor);", [], process.run
+    wb.load_inline("edited", prototype, KERNEL, functions="twice")
+    monkeypatch.setattr(process, "run", lambda command, *rest: commands.append(command) or run(command, *rest))
+    wb.load_inline("edited", prototype, KERNEL.replace("= 2", f"=\n\n{time.time()}"), functions="twice")
+    assert [{"-E", "-fatbin", "-c", "-shared"}.intersection(command) for command in commands] == [{"-E"}, {"-fatbin"}]
 
 
 @pytest.mark.parametrize(

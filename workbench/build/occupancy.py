@@ -13,28 +13,28 @@ _REGISTER_STEP = 256
 
 @dataclass(frozen=True)
 class Multiprocessor:
-    """`reserved_bytes` of shared memory go to the driver in each block."""
+    """`reserved_bytes` of shared memory go to the driver in each block. Before Hopper, barriers never run out."""
 
     warps: int
     blocks: int
-    barriers: int
     shared_kib: int
+    barriers: int | None = None
     reserved_bytes: int = 1024
     shared_step_bytes: int = 128
 
 
 MULTIPROCESSORS = {
-    75: Multiprocessor(32, 16, 32, 64, reserved_bytes=0, shared_step_bytes=256),
-    80: Multiprocessor(64, 32, 64, 164),
-    86: Multiprocessor(48, 16, 16, 100),
-    87: Multiprocessor(48, 16, 16, 164),
-    89: Multiprocessor(48, 24, 24, 100),
-    90: Multiprocessor(64, 32, 64, 228),
-    100: Multiprocessor(64, 32, 64, 228),
-    103: Multiprocessor(64, 32, 64, 228),
-    110: Multiprocessor(48, 24, 24, 228),
-    120: Multiprocessor(48, 24, 24, 100),
-    121: Multiprocessor(48, 24, 24, 100),
+    75: Multiprocessor(32, 16, 64, reserved_bytes=0, shared_step_bytes=256),
+    80: Multiprocessor(64, 32, 164),
+    86: Multiprocessor(48, 16, 100),
+    87: Multiprocessor(48, 16, 164),
+    89: Multiprocessor(48, 24, 100),
+    90: Multiprocessor(64, 32, 228, barriers=64),
+    100: Multiprocessor(64, 32, 228, barriers=64),
+    103: Multiprocessor(64, 32, 228, barriers=64),
+    110: Multiprocessor(48, 24, 228, barriers=24),
+    120: Multiprocessor(48, 24, 100, barriers=24),
+    121: Multiprocessor(48, 24, 100, barriers=24),
 }
 
 
@@ -57,7 +57,7 @@ def of(kernel: Kernel, arch: str, threads: int, dynamic_shared_bytes: int = 0) -
     limits = {
         "registers": _PARTITIONS * (_PARTITION_REGISTERS // warp_registers) // warps,
         "shared memory": chip.shared_kib * 1024 // max(shared_bytes, 1),
-        "barriers": chip.barriers // kernel.barriers if kernel.barriers > 1 else chip.blocks + 1,
+        "barriers": chip.barriers // kernel.barriers if chip.barriers and kernel.barriers > 1 else chip.blocks + 1,
         "block size": min(chip.warps // warps, chip.blocks),
     }
     blocks = min(limits.values())

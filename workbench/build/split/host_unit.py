@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import cache, headers, process
+from .. import cache, headers, process, toolchain
 from ..request import CPP_FILE, Request
 from . import Declined, blame, lean, library, precompiled, survey
 from .flags import Flags
@@ -46,7 +46,8 @@ def launchers(found: Split, flags: Flags) -> HostUnit:
         prelude += "".join(f"#include <{name}>\n" for name, use in library.HALF_HEADERS.items() if re.search(use, text))
     # The user's own -D flags have been expanded already, and those that are left are for the libraries.
     defines = [flag for flag in flags.defines if _is_for_libraries(flag)]
-    return HostUnit(prelude, text, Flags(flags.standard, defines, [], flags.host))
+    cccl = [str(folder / "cccl") for folder in toolchain.find().folders("include") if (folder / "cccl").is_dir()]
+    return HostUnit(prelude, text, Flags(flags.standard, defines, cccl, flags.host))
 
 
 def check_macros(text: str, flags: Flags) -> None:

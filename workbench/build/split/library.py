@@ -25,7 +25,7 @@ _ON_USE = (
         re.compile(r"(cublas|cudnn|cusparse|cusolver|cufft|curand|nvToolsExt)\w*\.h$"),
         r"(?i)\bcu(blas|dnn|sp|so|fft|rand)",
     ),
-    (re.compile(r"cuda/"), r"(?<!::)\bcuda\b|\bnamespace\s+cuda\b"),
+    (re.compile(r"cuda/"), r"(?<![\w>]::)\bcuda\s*::|\bnamespace\s+cuda\b"),
 )
 
 # What a torch header brings to a .cu file without being asked, each with the text that needs it.

@@ -7,7 +7,7 @@
 #define __grid_constant__
 
 // A stub's address names its kernel to CUDA, so the optimiser must neither fold nor drop it.
-#define WORKBENCH_STUB __attribute__((noipa))
+#define WORKBENCH_STUB __attribute__((noipa, used))
 
 extern "C" {
 unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block = 1, size_t shared_bytes = 0, cudaStream_t stream = 0);
