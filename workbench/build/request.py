@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from . import headers, torch_files
+from . import headers, toolchain, torch_files
 
 CPP_FILE, CUDA_FILE = "main.cpp", "cuda.cu"
 
@@ -28,7 +28,8 @@ class Request:
 
     def outside_headers(self) -> list[tuple[str, int, int]]:
         folders = [*map(Path, self.include_folders), *headers.search_folders([*self.cpp_flags, *self.cuda_flags])]
-        return list(headers.fingerprint([self.cpp, self.cuda], folders))
+        own = [folder for folder in folders if not toolchain.is_library_folder(folder)]
+        return list(headers.fingerprint([self.cpp, self.cuda], own))
 
 
 def of(arguments: dict[str, Any], targets: list[str]) -> Request:

@@ -89,7 +89,8 @@ def has_driver() -> bool:
 
 def is_library_folder(folder: Path) -> bool:
     """Whether it holds the toolkit's or torch's own headers, which a build finds anyway."""
-    return any((folder / name).exists() for name in ("cuda_runtime.h", "ATen", "torch/torch.h", "Python.h", "stdio.h"))
+    marks = ("cuda_runtime.h", "cuda/std", "ATen", "torch/torch.h", "Python.h", "stdio.h")
+    return any((folder / name).exists() for name in marks)
 
 
 def program(name: str) -> Path:

@@ -70,7 +70,8 @@ def for_cuda(request: Request) -> Flags:
 
 
 def _start(request: Request) -> Flags:
-    return Flags(defines=[f"-DTORCH_EXTENSION_NAME={request.name}"], include_folders=list(request.include_folders))
+    own = [folder for folder in request.include_folders if not toolchain.is_library_folder(Path(folder))]
+    return Flags(defines=[f"-DTORCH_EXTENSION_NAME={request.name}"], include_folders=own)
 
 
 def _add_for_gxx(flags: Flags, flag: str) -> None:
