@@ -4,6 +4,8 @@ import torch
 from torch.utils.cpp_extension import load_inline
 
 source = """
+#include <torch/extension.h>
+
 /* KERNEL */
 
 torch::Tensor softmax(torch::Tensor x) {

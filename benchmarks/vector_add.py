@@ -3,6 +3,8 @@
 from torch.utils.cpp_extension import load_inline
 
 source = """
+#include <torch/extension.h>
+
 __global__ void add_kernel(const float* a, const float* b, float* sum, int count) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;
   if (i < count) sum[i] = a[i] + b[i];

@@ -86,14 +86,15 @@ def _opened(folder: Path, request: Request, may_decline: bool) -> Any:
             ctypes.CDLL(None).dlopen(os.fsencode(path), os.RTLD_LAZY)
             return _library(path, request)
         wanted = demangle(missing[1]) if missing else ""
-        defined = mistakes.definitions(request.cuda + "\n" + request.cpp).get(plain_name(wanted.partition("(")[0]), [])
-        is_users = plain_name(wanted.partition("(")[0]) in (request.functions or ()) or defined
+        name, source = plain_name(wanted.partition("(")[0]), f"{request.cuda}\n{request.cpp}"
+        defined = mistakes.definitions(source).get(name, [])
+        is_users = defined or name in (request.functions or ()) or (wanted.startswith(f"{name}(") and name in source)
         if may_decline and not is_users:
             raise Declined(f"its split build does not load ({wanted or error})") from None
         message = f"{wanted} is declared but never defined." if wanted else str(error)
         if defined:
             message += f" The definition is `{defined[0][:-1]}`: give both the same types, and no `static` or `inline`."
-        raise mistakes.Misuse("link", message, plain_name(wanted.partition("(")[0]) or "load_inline") from None
+        raise mistakes.Misuse("link", message, name or "load_inline") from None
 
 
 def _library(path: Path, request: Request) -> Any:

@@ -8,6 +8,9 @@ from pathlib import Path
 
 LIMIT_S = 900
 
+# Messages are parsed in English. A heap that grows in large steps saves a small build a few percent.
+_SETTINGS = {"LC_ALL": "C", "MALLOC_TOP_PAD_": str(64 << 20)}
+
 # nvcc leaves its own children running when it is killed. So a watcher shares their process group and holds a
 # pipe from the caller; when the pipe closes, it kills the group.
 _WATCHED = """
@@ -27,7 +30,7 @@ def run(command: Sequence[str | Path], folder: Path, limit_s: float = LIMIT_S) -
         with subprocess.Popen(
             ["/bin/sh", "-c", _WATCHED, "sh", *command],
             cwd=folder,
-            env=os.environ | {"LC_ALL": "C", "TMPDIR": str(folder)},
+            env=os.environ | _SETTINGS | {"TMPDIR": str(folder)},
             stdin=watched,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -15,6 +15,13 @@ from pathlib import Path
 _SELF_CONTAINED = {"cuda_runtime.h", "cuda_fp16.h", "cuda_bf16.h", "cuda.h", "math.h", "float.h", "stdio.h", "stdint.h"}
 _SELF_CONTAINED |= {"cmath", "cfloat", "climits", "cstdint", "cstdio", "cassert"}
 
+# The include guards of slow headers that nvcc always reads, each with the text that shows a source to need it.
+_SKIPPABLE = {
+    "_GLIBCXX_BITS_SPECFUN_H": r"\bstd\b(?!=)",
+    "__TEXTURE_INDIRECT_FUNCTIONS_H__": r"\btex",
+    "__SURFACE_INDIRECT_FUNCTIONS_H__": r"\bsurf",
+}
+
 
 class ToolchainError(RuntimeError):
     """This machine cannot compile CUDA."""
@@ -107,8 +114,9 @@ def shortcuts(source: str) -> list[str]:
     nvcc always reads <cmath>, and a quarter of a small build goes on the Bessel functions and their kin in it.
     Defining that part's include guard skips it, but also the library headers that it includes in turn.
     """
-    libraries = set(re.findall(r"#\s*include\s*<(.*?)>", source)) - _SELF_CONTAINED
-    return [] if libraries or re.search(r"\bstd\b(?!=)", source) else ["-D_GLIBCXX_BITS_SPECFUN_H"]
+    if set(re.findall(r"#\s*include\s*<(.*?)>", source)) - _SELF_CONTAINED:
+        return []
+    return [f"-D{guard}" for guard, use in _SKIPPABLE.items() if not re.search(use, source)]
 
 
 def _homes() -> Iterator[Path]:

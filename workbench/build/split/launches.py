@@ -39,7 +39,7 @@ def stub(unit: Unit, kernel: Declaration) -> list[Edit]:
 
 def is_launch(unit: Unit, index: int) -> bool:
     text = unit.at(index)
-    return text.startswith("<<") and len(text) > 2 and unit.at(index - 1) != "operator"
+    return text.startswith("<") and len(text) > 2 and unit.at(index - 1) != "operator"
 
 
 def rewritten(unit: Unit, index: int) -> Iterator[Edit]:
