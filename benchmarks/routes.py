@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils import cpp_extension
 
 from workbench import BuildError, gpu, problem
 from workbench.build import cache, extension, toolchain
@@ -52,8 +53,13 @@ def sass(binary: Path) -> dict[str, list[str]]:
     }
 
 
-def stock_folder(keep: Path, path: Path, arguments: Arguments) -> Path:
-    return keep / cache.path("stock", (path, arguments)).name
+def by_kept_stock(arguments: Arguments, keep: Path) -> tuple[Any, Path]:
+    """The builds are slow and need no GPU, so they may have been made on another machine with the same torch."""
+    folder = keep / cache.path("stock", (arguments, str(torch.__version__), gpu.arch())).name
+    library = folder / f"{arguments['name']}.so"
+    if library.exists():
+        return cpp_extension._import_module_from_library(arguments["name"], str(folder), True), library
+    return by_stock(arguments, folder), library
 
 
 def compare_builds(path: Path, keep: Path, with_stock: bool) -> dict[str, Any]:
@@ -68,11 +74,11 @@ def compare_builds(path: Path, keep: Path, with_stock: bool) -> dict[str, Any]:
             found.update(route="stock" if isinstance(error, Fallback) else "refused", why=str(error))
         if with_stock or not fatbin:  # a file counts against us only if stock can build it
             try:
-                by_stock(arguments, folder := stock_folder(keep, path, arguments))
+                library = by_kept_stock(arguments, keep)[1]
             except (RuntimeError, ImportError):
                 found["route"] = "accepted, but stock refuses it" if fatbin else "stock cannot build it"
                 raise
-            if fatbin and (theirs := sass(next(folder.glob("*.so")))):
+            if fatbin and (theirs := sass(library)):
                 found["same_sass"] = found.get("same_sass", True) and sass(fatbin) == theirs
         return loaded
 
@@ -99,7 +105,7 @@ def host_us(models: list[Callable[..., Any]], inputs: list[Any]) -> list[float]:
 def compare_calls(path: Path, problem_path: Path, keep: Path) -> dict[str, Any]:
     torch.set_grad_enabled(False)
     reference = Reference(problem.load(problem_path), torch.device("cuda"))
-    routes = (lambda given: by_split(given)[0], lambda given: by_stock(given, stock_folder(keep, path, given)))
+    routes = (lambda given: by_split(given)[0], lambda given: by_kept_stock(given, keep)[0])
     models = [reference.place(reference.construct(imported(path, route)["ModelNew"])) for route in routes]
 
     def outputs(model: Callable[..., Any]) -> list[torch.Tensor]:

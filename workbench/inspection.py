@@ -178,5 +178,6 @@ def _rows(kernel: str, instructions: list[Instruction], find: Callable[[Place], 
     for index in reversed(range(1, len(instructions))):  # a label goes with what follows it
         if instructions[index - 1].text.endswith(":"):
             origins[index] = origins[index + 1]
-    for origin, pairs in itertools.groupby(zip(origins[1:], instructions, strict=True), key=lambda pair: pair[0]):
-        yield Row(kernel, *origin, tuple(instruction.text for _, instruction in pairs))
+    placed = zip(origins[1:], instructions, strict=True)
+    for (file, line, source), pairs in itertools.groupby(placed, key=lambda pair: pair[0]):
+        yield Row(kernel, file, line, source, tuple(instruction.text for _, instruction in pairs))
