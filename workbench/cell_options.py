@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 USAGE = {
-    "cuda": '%%cuda [NAME] [--study STUDY] [--flags "NVCC FLAGS"] [--timeout S] [--stock], or %%cuda --header FILE',
-    "candidate": "%%candidate [NAME] [--study STUDY] [--timeout S] [--stock]",
+    "cuda": '%%cuda [NAME] [--study STUDY] [--flags "NVCC FLAGS"] [--timeout S] [--stock] [--emulate], '
+    "or %%cuda --header FILE",
+    "candidate": "%%candidate [NAME] [--study STUDY] [--timeout S] [--stock] [--emulate]",
     "problem": "%%problem NAME [--size NAME=N] [--dtype DTYPE] [--precision CLASS] [--baseline BASELINE]",
 }
 
@@ -24,6 +25,7 @@ class Options:
     flags: tuple[str, ...] = ()
     sizes: tuple[str, ...] = ()
     stock: bool = False
+    emulate: bool = False
 
 
 def parse(magic: str, line: str) -> Options:
@@ -39,8 +41,8 @@ def parse(magic: str, line: str) -> Options:
             name.append(word)
             continue
         option, equals, attached = word.partition("=")
-        if word == "--stock" and word in USAGE[magic]:
-            options.stock = True
+        if word in ("--stock", "--emulate") and word in USAGE[magic]:
+            setattr(options, word.removeprefix("--"), True)
             continue
         if option not in USAGE[magic].replace("[", " ").split():
             raise ValueError(f"Unknown option {option}. {usage}")

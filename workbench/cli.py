@@ -46,6 +46,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--baseline", default="eager", help="eager, compile or a stored version's name")
     run.add_argument("--timeout", type=float, default=DEFAULT_TIMEOUT_S, metavar="S", help="default: %(default)g")
     run.add_argument("--results", type=Path, metavar="DIR", help="default: ./results")
+    run.add_argument("--emulate", action="store_true", help="run kernels on the CPU even if there is a GPU")
     run.set_defaults(command=_run)
 
     build = commands.add_parser("build", help="compile and inspect a candidate; needs no GPU")
@@ -84,7 +85,7 @@ def _run(arguments: argparse.Namespace) -> int:
     given = [submission.read(path, None, "", arguments.stock) for path in arguments.files]
     status = 0
     for each in given:
-        run = study._judge(each, arguments.timeout, _progress)
+        run = study._judge(each, arguments.timeout, _progress, arguments.emulate)
         _status_line("")
         print(json.dumps(run.to_dict()) if arguments.json else run, flush=True)
         status |= run.verdict != "correct"

@@ -97,4 +97,4 @@ def _show(study: Study, given: submission.Submission, options: Options) -> None:
     except ValueError:
         raise ValueError(f"--timeout takes a number of seconds, not {options.timeout!r}.") from None
     with LiveCard(given.candidate.name) as card:
-        card.finish(study._judge(given, timeout, card))
+        card.finish(study._judge(given, timeout, card, options.emulate))

@@ -3,6 +3,7 @@
 import functools
 import shlex
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,8 +17,14 @@ from .inline import announcer
 from .launch.handle import Code, KernelHandle
 from .records import Build
 
-# Runs a compilation and returns its product. The worker passes one that also reports on it.
-Builder = Callable[[Callable[[Progress], tuple[Any, Build]]], Any]
+
+@dataclass(frozen=True)
+class Loader:
+    """The worker's also reports each build, and may load the result into the emulator."""
+
+    build: Callable[[Callable[[Progress], tuple[Any, Build]]], Any]  # runs a compilation, and returns its product
+    extension: Callable[[dict[str, Any], str], Any]  # takes load_inline's arguments, and the text that holds them
+    code: Callable[[Image], Code] = Code
 
 
 def cuda(source: str, flags: str | Sequence[str] = ()) -> SimpleNamespace:
@@ -27,7 +34,13 @@ def cuda(source: str, flags: str | Sequence[str] = ()) -> SimpleNamespace:
     """
     words = tuple(shlex.split(flags) if isinstance(flags, str) else flags)
     cell, arch = candidate.cell("wb.cuda", files.normalised(source), flags=words), gpu.arch()
-    found = names(cell, cell_build.build(cell, arch), arch, lambda work: work(announcer())[0])
+
+    def load_extension(arguments: dict[str, Any], text: str) -> Any:
+        from .build import extension
+
+        return extension.load(arguments, arch, text, announcer())[0]
+
+    found = names(cell, cell_build.build(cell, arch), arch, Loader(lambda work: work(announcer())[0], load_extension))
     if cell.python.strip():
         import torch
 
@@ -36,26 +49,24 @@ def cuda(source: str, flags: str | Sequence[str] = ()) -> SimpleNamespace:
     return SimpleNamespace(**{name: value for name, value in found.items() if name != "__builtins__"})
 
 
-def names(cell: Candidate, image: Image | None, arch: str, builder: Builder) -> dict[str, Any]:
+def names(cell: Candidate, image: Image | None, arch: str, loader: Loader) -> dict[str, Any]:
     declared = cell_outline(cell)
     if declared.launchers:
-        from .build import extension
-
-        loaded = builder(lambda told: extension.load(launcher_arguments(cell), arch, cell.cuda, told, cell.stock))
+        loaded = loader.extension(launcher_arguments(cell), cell.cuda)
         return {name: getattr(loaded, name) for name in declared.launchers}
     if image is None:
         return {}
-    code = Code(image)
+    code = loader.code(image)
 
-    def compile_instance(spelling: str) -> tuple[Code, Build]:
+    def compile_instance(spelling: str) -> tuple[Image, Build]:
         extra = compile_cell(cell, arch, [(spelling, None)])
-        return Code(extra), extra.build
+        return extra, extra.build
 
     @functools.cache
     def instance(template: str, arguments: str) -> KernelHandle:
         spelling = f"{template}<{arguments}>"
         is_built = any(spelling in kernel.instances for kernel in code.image.build.kernels)
-        home = code if is_built else builder(lambda _: compile_instance(spelling))
+        home = code if is_built else loader.code(loader.build(lambda _: compile_instance(spelling)))
         return KernelHandle(spelling, home, [k for k in home.image.build.kernels if spelling in k.instances])
 
     plain = [kernel for kernel in image.build.kernels if "<" not in kernel.name]

@@ -139,6 +139,28 @@ class Timing:
 
 
 @dataclass(frozen=True)
+class Traffic:
+    """One line's accesses of one kind in one call, as the emulator models them. The counts are totals."""
+
+    kernel: str
+    file: str | None
+    line: int
+    space: Literal["global", "shared"]
+    access: Literal["load", "store"]
+    width_bytes: int
+    requests: int
+    sectors: int | None = None
+    ideal_sectors: int | None = None
+    bank_conflicts: int | None = None
+
+
+@dataclass(frozen=True)
+class Emulation:
+    traffic: tuple[Traffic, ...] = ()
+    warnings: tuple[Diagnostic, ...] = ()
+
+
+@dataclass(frozen=True)
 class Record:
     """One run. `stages_s` is the wall time spent in each stage, as the user waited for it."""
 
@@ -154,4 +176,5 @@ class Record:
     output: str = ""
     notes: tuple[str, ...] = ()
     stages_s: dict[str, float] = field(default_factory=dict)
+    emulation: Emulation | None = None
     format: int = FORMAT

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import change
-from .records import Diagnostic, Kernel, Record, Trial
+from .records import Diagnostic, Kernel, Record, Traffic, Trial
 from .worker.protocol import BUILD_STAGES
 
 if TYPE_CHECKING:
@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 class Run:
     """One revision of one version. It shows as the verdict card. What was not measured is None."""
 
-    def __init__(self, record: Record, revision: int = 1, previous: Record | None = None) -> None:
+    def __init__(
+        self, record: Record, revision: int = 1, previous: Record | None = None, recorded: Record | None = None
+    ) -> None:
         self._record, self._previous = record, previous
         verdict, timing, builds = record.verdict, record.timing, record.builds
         self.name: str = record.candidate.name
@@ -28,6 +30,7 @@ class Run:
         self.device: str = record.device
         self.diagnostics: tuple[Diagnostic, ...] = (
             *verdict.diagnostics,
+            *(record.emulation.warnings if record.emulation else ()),
             *(w for b in builds for w in b.warnings),
         )
         slow = (f"It took PyTorch's own, slow build, because {b.why_stock}." for b in builds if b.why_stock)
@@ -49,12 +52,17 @@ class Run:
         self.launch_us: float | None = timing.launch_us if timing else None
         self.speedup: float | None = timing.speedup if timing else None
         self.speedup_interval: tuple[float, float] | None = timing.speedup_interval if timing else None
+        self.emulated: bool = record.emulation is not None
+        self.modelled: tuple[Traffic, ...] = record.emulation.traffic if record.emulation else ()
+        self.recorded: Run | None = Run(recorded) if recorded else None
 
     def to_dict(self) -> dict[str, Any]:
         """The fields that `--json` prints."""
         fields = {name: value for name, value in vars(self).items() if name[0] != "_" and name != "source"}
         fields["diagnostics"] = [dataclasses.asdict(diagnostic) for diagnostic in self.diagnostics]
         fields["kernels"] = [{name: getattr(kernel, name) for name in _KERNEL_FIELDS} for kernel in self.kernels]
+        fields["modelled"] = [dataclasses.asdict(row) for row in self.modelled]
+        fields["recorded"] = self.recorded and {name: getattr(self.recorded, name) for name in _RECORDED_FIELDS}
         fields["not_measured"] = {name: self._why_not(name) for name, value in fields.items() if value is None}
         return fields
 
@@ -117,6 +125,8 @@ class Run:
         )
 
     def _why_not(self, field: str) -> str:
+        if field == "recorded":
+            return "No recording has exactly this source and problem." if self.device == "cpu" else "It ran on a GPU."
         if field in ("build_s", "route"):
             return "No build finished."
         if field in ("error", "reference_error"):
@@ -126,4 +136,5 @@ class Run:
         return "Times need a GPU." if self.device == "cpu" else self.reason
 
 
+_RECORDED_FIELDS = ("device", "verdict", "baseline", "time_us", "reference_us", "speedup", "speedup_interval")
 _KERNEL_FIELDS = ("name", "registers", "shared_bytes", "stack_bytes", "spill_store_bytes", "spill_load_bytes")

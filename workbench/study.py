@@ -1,6 +1,7 @@
 """A problem at one size, and every version tried on it."""
 
 import collections
+import copy
 import math
 import os
 import sys
@@ -9,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import candidate, files, submission
+from . import candidate, files, gpu, recordings, submission
 from . import problem as problems
 from .candidate import Candidate
 from .records import Record
@@ -31,6 +32,7 @@ class Study:
 
     `sizes` override the problem's top-level assignments. `precision` loosens the class that `dtype` implies.
     `baseline` is "eager", "compile" or a version's name. Runs are kept in `results`/<problem>.
+    `emulate=True` runs kernels on the CPU even where there is a GPU.
     """
 
     def __init__(
@@ -41,10 +43,13 @@ class Study:
         precision: str | None = None,
         baseline: str | None = "eager",
         results: str | os.PathLike[str] | None = None,
+        *,
+        emulate: bool = False,
     ) -> None:
         self._problem = problems.load(problem, sizes, dtype, precision)
         self._store = Store(Path(results) if results else default_results(), self._problem.name)
         self._unsaved: list[Record] = []
+        self._emulate, self._is_recording = emulate, False
         self.baseline: str = candidate.checked_name(baseline or "eager")
         opened.pop(self.name, None)
         opened[self.name] = self
@@ -52,8 +57,8 @@ class Study:
             from .build.split import ahead
             from .worker.runner import local
 
-            local.warm(Setup.here(self._problem, self.baseline == "compile"))
-            ahead.start()
+            local.warm(Setup.here(self._problem, self.baseline == "compile", emulate))
+            ahead.start(with_emulator=emulate or not gpu.find())
 
     @property
     def name(self) -> str:
@@ -64,24 +69,39 @@ class Study:
         return dict(self._problem.sizes)
 
     def run(
-        self, source: files.Source, name: str | None = None, timeout: float = DEFAULT_TIMEOUT_S, stock: bool = False
+        self,
+        source: files.Source,
+        name: str | None = None,
+        timeout: float = DEFAULT_TIMEOUT_S,
+        stock: bool = False,
+        emulate: bool = False,
     ) -> Run:
         """Judge a `ModelNew` module or a cell, from a file or from text. A bad kernel is a verdict, not an error.
 
         `timeout` is the seconds that each of loading, checking and timing may take; builds do not count.
-        `stock=True` builds extensions by PyTorch's own, slow route.
+        `stock=True` builds extensions by PyTorch's own, slow route. `emulate=True` runs this one on the CPU.
         """
         from .views.live import LiveCard
 
         given = submission.read(source, name, self._unused_name(), stock)
         with LiveCard(given.candidate.name) as card:
-            return self._judge(given, timeout, card)
+            return self._judge(given, timeout, card, emulate)
 
     def table(self, revisions: bool = False) -> "pandas.DataFrame":
         """A row for the newest revision of each version on each device, or for every revision."""
         from .views.table import table
 
         return table(self._runs() if revisions else self._newest())
+
+    def recorded(self) -> "Study":
+        """The runs of this problem, at these sizes, that were recorded on a GPU. It can be read, but not added to."""
+        if not self._recordings():
+            raise ValueError(
+                f"Nothing was recorded for {self.name} at these sizes. See the manual's page on the emulator."
+            )
+        recording = copy.copy(self)
+        recording._is_recording = True
+        return recording
 
     def __getitem__(self, name: str) -> Run:
         newest = {run.name: run for run in self._runs()}
@@ -100,12 +120,14 @@ class Study:
 
         return f"<Study {describe(self._problem, self._problem.sizes)}; versions: {len(self._newest())}>"
 
-    def _judge(self, given: submission.Submission, timeout: float, progress: "Progress") -> Run:
+    def _judge(self, given: submission.Submission, timeout: float, progress: "Progress", emulate: bool = False) -> Run:
+        if self._is_recording:
+            raise ValueError("A recording cannot be added to. Run this in the study that it came from.")
         if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
             raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}.")
         baseline, notes = self._find_baseline()
         job = Job(self._problem, given.candidate, baseline, timeout, path=given.path, notes=given.notes + notes)
-        record = submission.judge(given, job, progress)
+        record = submission.judge(given, replace(job, emulate=emulate or self._emulate), progress)
         try:
             self._store.save(record)
         except OSError as error:
@@ -127,16 +149,22 @@ class Study:
         taken = {record.candidate.name for record in self._records()}
         return next(name for number in range(len(taken) + 1, 2 * len(taken) + 2) if (name := f"v{number}") not in taken)
 
+    def _recordings(self) -> list[Record]:
+        return recordings.of(self._problem, self._store.folder.parent)
+
     def _records(self) -> list[Record]:
+        if self._is_recording:
+            return self._recordings()
         series, everything = self._problem.series, self._store.records() + self._unsaved
         return sorted((r for r in everything if r.problem and r.problem.series == series), key=lambda r: r.created)
 
     def _runs(self) -> list[Run]:
         runs, last_timed = [], dict[str, Record]()
-        revisions = collections.Counter[str]()
+        revisions, recorded = collections.Counter[str](), self._recordings()
         for record in self._records():
             revisions[record.candidate.name] += 1
-            runs.append(Run(record, revisions[record.candidate.name], last_timed.get(record.device)))
+            revision, previous = revisions[record.candidate.name], last_timed.get(record.device)
+            runs.append(Run(record, revision, previous, recordings.match(record, recorded)))
             if record.timing:
                 last_timed[record.device] = record
         return runs

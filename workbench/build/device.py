@@ -51,6 +51,31 @@ def cell_outline(cell: Candidate) -> Outline:
     return outline([*cell.headers.values(), cell.cuda], cell.flags)
 
 
+def preprocessor_flags(cell: Candidate) -> list[str]:
+    macros = re.findall(r"(?:^|\n)(-[DU])\n?(.+)", "\n".join(cell.flags))
+    return [*map("".join, macros), *(f"-I{folder.absolute()}" for folder in headers.search_folders(cell.flags))]
+
+
+def locator(cell: Candidate) -> diagnostics.Locate:
+    def locate(file: str, line: int) -> tuple[str | None, int] | None:
+        name = file.removeprefix("./").removeprefix("headers/")
+        return (name, line) if name in cell.headers else (None, line) if name == SOURCE_NAME else None
+
+    return locate
+
+
+def addresses(kernels: Sequence[Kernel]) -> list[tuple[Kernel, str, str]]:
+    """The kernels that Python can launch, each with a spelling of its name and with C++ for its address."""
+    found = []
+    for kernel in kernels:
+        is_overloaded = not kernel.instances and sum(other.name == kernel.name for other in kernels) > 1
+        cast = f"(void (*)({', '.join(parameter.type for parameter in kernel.parameters)}))" * is_overloaded
+        found += [
+            (kernel, name, f"{cast}&{name}") for name in kernel.instances or [kernel.name] * ("<" not in kernel.name)
+        ]
+    return found
+
+
 def launcher_arguments(cell: Candidate) -> dict[str, Any]:
     """The `load_inline` call that builds a cell with C++ launchers."""
     declared = cell_outline(cell)
@@ -65,17 +90,13 @@ def launcher_arguments(cell: Candidate) -> dict[str, Any]:
 
 def compile_cell(cell: Candidate, arch: str, instances: Sequence[tuple[str, int | None]] = ()) -> Image:
     """`instances` are the kernel templates to instantiate, each with the line that asks for it."""
-    started, tools, declared = time.perf_counter(), toolchain.find(), cell_outline(cell)
+    started, tools, declared, locate = time.perf_counter(), toolchain.find(), cell_outline(cell), locator(cell)
     probed = [*instances, *((name, None) for name in declared.c_kernels.values())]
     text = f'{implicit_includes(cell)}#line 1 "{SOURCE_NAME}"\n{cell.cuda}\n\n{_probes(probed, declared.macros)}'
     flags = [*resources.INSPECTION_FLAGS, *_absolute_includes(language_flags(cell))]
     flags += toolchain.shortcuts("\n".join([cell.cuda, *cell.headers.values(), *cell.flags]))
     if not toolchain.names_arch(cell.flags):
         flags.append(f"-arch={arch}")
-
-    def locate(file: str, line: int) -> tuple[str | None, int] | None:
-        name = file.removeprefix("./").removeprefix("headers/")
-        return (name, line) if name in cell.headers else (None, line) if name == SOURCE_NAME else None
 
     def fill(folder: Path) -> None:
         headers.write(cell.headers, folder / "headers")

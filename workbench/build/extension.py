@@ -30,7 +30,7 @@ def load(
 ) -> tuple[Any, Build]:
     """`arguments` are load_inline's, by name. Errors are placed in `python`, the text that holds the sources."""
     started, tools = time.perf_counter(), toolchain.find()
-    request = requests.of(arguments, _targets(arch))
+    request = request_for(arguments, arch)
     if request.cuda and not torch.version.cuda:
         raise toolchain.ToolchainError("This PyTorch was built without CUDA, which an extension needs. Replace it.")
     locate = source_map.locator({requests.CPP_FILE: request.cpp, requests.CUDA_FILE: request.cuda}, python)
@@ -51,6 +51,10 @@ def load(
     build = Build("stock" if why_stock else "split", resources.target(log) or arch, tools.version, 0.0)
     build = replace(build, kernels=resources.kernels(log), warnings=diagnostics.warnings(log, locate))
     return loaded, replace(build, build_s=time.perf_counter() - started, why_stock=why_stock, product=folder.name)
+
+
+def request_for(arguments: dict[str, Any], arch: str) -> Request:
+    return requests.of(arguments, _targets(arch))
 
 
 def _targets(arch: str) -> list[str]:
@@ -78,13 +82,13 @@ def _check_splittable(arguments: dict[str, Any], force_stock: bool) -> None:
 def _opened(folder: Path, request: Request, may_decline: bool) -> Any:
     path = next(folder.glob("*.so"))
     try:
-        return _library(path, request)
+        return imported(path, request)
     except (ImportError, OSError) as error:
         missing = re.search(r"undefined symbol: (\w+)", f"{error} {error.__cause__}")
         if missing and re.match("cu[A-Z]", missing[1]) and not toolchain.has_driver():
             # ctypes itself would insist on every symbol. Once the library is open, nothing looks for them again.
             ctypes.CDLL(None).dlopen(os.fsencode(path), os.RTLD_LAZY)
-            return _library(path, request)
+            return imported(path, request)
         wanted = demangle(missing[1]) if missing else ""
         name, source = plain_name(wanted.partition("(")[0]), f"{request.cuda}\n{request.cpp}"
         defined = mistakes.definitions(source).get(name, [])
@@ -97,7 +101,7 @@ def _opened(folder: Path, request: Request, may_decline: bool) -> Any:
         raise mistakes.Misuse("link", message, name or "load_inline") from None
 
 
-def _library(path: Path, request: Request) -> Any:
+def imported(path: Path, request: Request) -> Any:
     if not request.is_python_module:
         torch.ops.load_library(str(path))
         return str(path)

@@ -52,10 +52,9 @@ def of(kernel: Kernel, arch: str, threads: int, dynamic_shared_bytes: int = 0) -
     if not (chip := MULTIPROCESSORS.get(int(re.sub(r"\D", "", arch)))):
         return None
     warps = _rounded_up(threads, WARP) // WARP
-    warp_registers = _rounded_up(max(kernel.registers, 1) * WARP, _REGISTER_STEP)
     shared_bytes = _rounded_up(kernel.shared_bytes + dynamic_shared_bytes + chip.reserved_bytes, chip.shared_step_bytes)
     limits = {
-        "registers": _PARTITIONS * (_PARTITION_REGISTERS // warp_registers) // warps,
+        "registers": most_threads(kernel) // WARP // warps,
         "shared memory": chip.shared_kib * 1024 // max(shared_bytes, 1),
         "barriers": chip.barriers // kernel.barriers if chip.barriers and kernel.barriers > 1 else chip.blocks + 1,
         "block size": min(chip.warps // warps, chip.blocks),
@@ -63,6 +62,12 @@ def of(kernel: Kernel, arch: str, threads: int, dynamic_shared_bytes: int = 0) -
     blocks = min(limits.values())
     share = blocks * warps / chip.warps
     return Occupancy(blocks, share, tuple(name for name, limit in limits.items() if limit == blocks and share < 1))
+
+
+def most_threads(kernel: Kernel) -> int:
+    """That a multiprocessor's registers can hold."""
+    warp_registers = _rounded_up(max(kernel.registers, 1) * WARP, _REGISTER_STEP)
+    return _PARTITIONS * (_PARTITION_REGISTERS // warp_registers) * WARP
 
 
 def _rounded_up(number: int, step: int) -> int:

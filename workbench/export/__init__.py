@@ -6,11 +6,11 @@ import shlex
 from pathlib import Path
 
 from .. import sizes
-from ..build import headers
+from ..build import device, headers
 from ..build.device import HALF_OPERATORS, cell_outline, implicit_includes, language_flags, launcher_arguments
 from ..build.symbols import plain_name
 from ..launch.types import binding
-from ..records import Kernel, Record
+from ..records import Record
 from . import python_parts
 
 _HERE = Path(__file__).parent
@@ -58,23 +58,14 @@ def _launchers(record: Record) -> tuple[str, dict[str, str]]:
 
 def _kernels(record: Record) -> tuple[str, dict[str, str]]:
     cell = record.candidate
-    kernels = [
-        kernel for build in record.builds for kernel in build.kernels if kernel.instances or "<" not in kernel.name
-    ]
-    if not kernels:
+    named = device.addresses(list(dict.fromkeys(kernel for build in record.builds for kernel in build.kernels)))
+    if not named:
         return "", {}
-    addresses: list[str] = []
     variants: dict[str, list[str]] = {}
-    for kernel in kernels:
-        for spelling in kernel.instances or [kernel.name]:
-            is_overloaded = not kernel.instances and sum(other.name == kernel.name for other in kernels) > 1
-            address = _address(kernel, spelling, is_overloaded)
-            if address not in addresses:
-                kinds = tuple(_kind(parameter.type) for parameter in kernel.parameters)
-                variant = (spelling.partition("<")[2][:-1], len(addresses), kinds)
-                variants.setdefault(plain_name(spelling), []).append(repr(variant))
-                addresses.append(address)
-    table = "".join(f"    (const void*){address},\n" for address in addresses)
+    for index, (kernel, spelling, _) in enumerate(named):
+        kinds = tuple(_kind(parameter.type) for parameter in kernel.parameters)
+        variants.setdefault(plain_name(spelling), []).append(repr((spelling.partition("<")[2][:-1], index, kinds)))
+    table = "".join(f"    (const void*){address},\n" for _, _, address in named)
     source = implicit_includes(cell) + "\n" + headers.inlined(cell.cuda, cell.headers).strip("\n")
     arguments = {
         "name": "kernels",
@@ -87,11 +78,6 @@ def _kernels(record: Record) -> tuple[str, dict[str, str]]:
     return f"{_load_inline(arguments, 'import struct')}\n\n{launcher}\n", {
         name: f"_Kernel({', '.join(found)})" for name, found in variants.items()
     }
-
-
-def _address(kernel: Kernel, spelling: str, is_overloaded: bool) -> str:
-    types = ", ".join(parameter.type for parameter in kernel.parameters)
-    return f"(void (*)({types}))&{spelling}" if is_overloaded else f"&{spelling}"
 
 
 def _kind(cpp_type: str) -> str:

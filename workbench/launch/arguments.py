@@ -19,6 +19,8 @@ MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_BLOCK = (1024, 1024, 64)
 MAX_THREADS = 1024
 
+CPU = torch.device("cpu")
+
 
 class LaunchError(ValueError):
     """A launch that the GPU would refuse, or that does not fit the kernel's signature."""

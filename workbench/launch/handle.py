@@ -9,16 +9,24 @@ from ..build.device import Image
 from ..records import Kernel
 
 if TYPE_CHECKING:
+    from ..emulator.machine import LoadedCell
     from .arguments import Signature
     from .driver import LoadedCode
 
 
 class Code:
-    """An image, loaded once on each device that launches from it."""
+    """An image, loaded once on each device that launches from it, or already loaded into the emulator."""
 
-    def __init__(self, image: Image) -> None:
-        self.image = image
-        self.loaded: dict[int, LoadedCode] = {}
+    def __init__(self, image: Image, emulated: "LoadedCell | None" = None) -> None:
+        self.image, self.emulated = image, emulated
+        self._loaded: dict[int, LoadedCode] = {}
+
+    def on(self, device: int) -> "LoadedCode | LoadedCell":
+        from .driver import LoadedCode
+
+        if not self.emulated and device not in self._loaded:
+            self._loaded[device] = LoadedCode(self.image.cubin)
+        return self.emulated or self._loaded[device]
 
 
 class KernelHandle:
@@ -60,15 +68,13 @@ class KernelHandle:
         from . import arguments, driver
 
         grid, block, shared_bytes = arguments.configuration(configuration)
-        device, refusals = driver.current_device(), []
+        device, refusals = arguments.CPU if self._code.emulated else driver.current_device(), []
         for signature in self._signatures:
             try:
                 packed = signature.pack(values, device)
             except arguments.LaunchError as error:
                 refusals.append(str(error))
                 continue
-            if device.index not in self._code.loaded:
-                self._code.loaded[device.index] = driver.LoadedCode(self._code.image.cubin)
-            self._code.loaded[device.index].launch(signature.kernel.symbol, grid, block, shared_bytes, packed)
+            self._code.on(device.index).launch(signature.kernel.symbol, grid, block, shared_bytes, packed)
             return
         raise arguments.LaunchError(" ".join(refusals))

@@ -7,6 +7,7 @@ from .. import change
 from ..problem import Problem
 from ..records import Diagnostic
 from ..run import Run
+from . import traffic
 from .rendering import page, printable
 
 _MARKS = {"correct": "✓", "built": "✓", "untested": "○"}
@@ -32,6 +33,7 @@ def html(run: Run) -> str:
         figures=_figures(run),
         diagnostics=[(found, _place(found), _source_line(run, found)) for found in run.diagnostics],
         trials=record.check.trials if record.check else (),
+        traffic=traffic.rows(run),
         log=record.verdict.log,
         conditions=_conditions(run),
     )
@@ -49,6 +51,7 @@ def text(run: Run, with_kernels: bool = True) -> str:
     for kernel in run.kernels * with_kernels:
         spills = f"{kernel.spill_store_bytes} B spilled"
         lines.append(f"{kernel.name}: {kernel.registers} registers, {kernel.shared_bytes} B shared, {spills}")
+    lines += [f"Modelled, line {row.place}, {row.kind}: {row.cost}" for row in traffic.rows(run) if row.is_wasteful]
     lines += [f"Note: {note}" for note in run.notes]
     lines += ["Output:", run.output.rstrip()] * bool(run.output)
     return printable("\n".join(lines)).replace("\n", "\n  ")
@@ -72,7 +75,8 @@ def _context(run: Run) -> str:
     record = run._record
     if record.problem is None:
         return record.builds[0].arch if record.builds else "build"
-    return f"{describe(record.problem, (record.conditions or record.problem).sizes)} on {run.device}"
+    device = f"{run.device}, emulated" if run.emulated else run.device
+    return f"{describe(record.problem, (record.conditions or record.problem).sizes)} on {device}"
 
 
 def _reason(run: Run) -> str:
@@ -100,9 +104,21 @@ def _figures(run: Run) -> list[Figure]:
         multiple = run.error / run.reference_error if run.reference_error else None
         detail = "the reference is exact" if multiple is None else f"{_rounded(multiple)}× the reference's"
         figures.append(Figure("Error", f"{run.error:.1e}" if run.error else "0", detail))
-    if run.verdict == "correct" and run.device == "cpu":
+    if recorded := run.recorded:
+        figures += _recorded_figures(recorded)
+    elif run.verdict == "correct" and run.device == "cpu":
         figures.append(Figure("Time", "not measured", "times need a GPU"))
     return figures
+
+
+def _recorded_figures(run: Run) -> list[Figure]:
+    label, timing = f"Recorded on {run.device}", run._record.timing
+    if timing is None:
+        return [Figure(label, run.verdict.replace("_", " "), "at the full sizes")]
+    return [
+        Figure(label, duration(timing.time_us), "at the full sizes"),
+        Figure(f"Recorded against {timing.baseline}", str(change.from_baseline(timing)), duration(timing.reference_us)),
+    ]
 
 
 def _rounded(multiple: float) -> str:

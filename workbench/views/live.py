@@ -15,6 +15,7 @@ ACTIVITIES: dict[StageName, str] = {
     "build": "Compiling",
     "headers": "Precompiling PyTorch's headers (done once)",
     "stock": "Compiling by PyTorch's own route (a minute or more)",
+    "emulate": "Compiling for the emulator",
     "load": "Loading",
     "check": "Checking",
     "time": "Timing",

@@ -20,21 +20,26 @@ _TYPES = {
     "shared_bytes": "Int64",
     "spill_bytes": "Int64",
     "device": "string",
+    "recorded_time_us": "float64",
+    "recorded_speedup": "float64",
+    "recorded_device": "string",
 }
 
 
 def table(runs: list[Run]) -> pandas.DataFrame:
     """Of a version with several kernels, the resources are those of the one that uses most."""
-    return pandas.DataFrame(map(_row, runs), columns=list(_TYPES)).astype(_TYPES)
+    frame = pandas.DataFrame(map(_row, runs), columns=list(_TYPES)).astype(_TYPES)
+    return frame if any(run.recorded for run in runs) else frame.loc[:, :"device"]
 
 
 def _row(run: Run) -> list[object]:
     low, high = run.speedup_interval or (None, None)
-    derived = {
+    derived: dict[str, object] = {
         "speedup_low": low,
         "speedup_high": high,
         "registers": max((kernel.registers for kernel in run.kernels), default=None),
         "shared_bytes": max((kernel.shared_bytes for kernel in run.kernels), default=None),
         "spill_bytes": max((kernel.spill_store_bytes for kernel in run.kernels), default=None),
     }
+    derived |= {f"recorded_{name}": getattr(run.recorded, name, None) for name in ("time_us", "speedup", "device")}
     return [derived[name] if name in derived else getattr(run, name) for name in _TYPES]

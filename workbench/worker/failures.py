@@ -7,6 +7,7 @@ import torch
 
 from ..build.diagnostics import BuildError
 from ..build.toolchain import ToolchainError
+from ..emulator import findings
 from ..launch.arguments import LaunchError
 from ..launch.driver import NoGpuError
 from ..measure import reference
@@ -37,7 +38,8 @@ def of_candidate(error: BaseException) -> Verdict:
         return verdicts.no_compiler(error)
     message, log = _summary(error), "".join(traceback.format_exception(error))
     if isinstance(error, NoGpuError) or (not torch.cuda.is_available() and _NEEDS_GPU.search(message)):
-        return Verdict("untested", "no_gpu", "It uses CUDA, which needs an NVIDIA GPU, and there is none here.")
+        reason = f"It uses a part of CUDA that the emulator lacks. {findings.NEXT_STEP}"
+        return Verdict("untested", "not_emulated", reason, log=log[-20_000:])
     for words, cause, advice in _CUDA_FAULTS:
         if "CUDA" in message and words in message:  # with no line: a fault surfaces long after its launch
             return Verdict("runtime_error", cause, f"{message.partition(': ')[2].rstrip('.')}. {advice}")

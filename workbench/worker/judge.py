@@ -17,6 +17,7 @@ from ..precision import WARNING_MULTIPLE
 from ..records import Check, Stop, Trial, Verdict
 from . import failures, lazy, loading, printing, verdicts
 from .bench import Bench
+from .emulation import Emulator
 from .link import Link
 from .protocol import Assignment
 
@@ -24,46 +25,42 @@ _BASELINE_NAMES = {"eager": "eager PyTorch", "compile": "torch.compile"}
 
 
 def verdict(assignment: Assignment, bench: Bench | None, link: Link) -> Verdict:
+    emulator = None
     try:
-        outcome = _judge(assignment, bench, link)
+        link.enter("load")
+        if bench and not bench.stopwatch:
+            emulator = Emulator(assignment, bench, link, loading.FILENAME)
+        outcome = _judge(assignment, bench, emulator, link)
     except Stop as stop:
         outcome = stop.verdict
     except BaseException as error:
         blame = failures.of_problem if link.stage == "prepare" else failures.of_candidate
         outcome = blame(error)
-    if bench and not bench.stopwatch and outcome.name == "runtime_error" and _has_kernels(link):
-        outcome = verdicts.NO_GPU  # it built them in forward
+        if emulator and outcome.name == "runtime_error":
+            outcome = emulator.judged(outcome) or outcome
     if link.failed_builds and outcome.name != "compile_error":
         fallback = "" if link.builds else ", so no custom kernel ran"
         link.note(f"A build failed and the candidate carried on without it{fallback}. {link.failed_builds[0]}")
     return outcome
 
 
-def _judge(assignment: Assignment, bench: Bench | None, link: Link) -> Verdict:
-    candidate = assignment.job.candidate
-    link.enter("load")
-    names = loading.run_source(candidate, assignment.image, assignment.arch, link, assignment.job.path)
-    if bench is None:
-        return _built(candidate, names, link)
-    if not candidate.python.strip():
-        return verdicts.NO_FORWARD
-    model = loading.make_model(candidate, names, bench.reference, bench.cell_model)
-    if bench.stopwatch is None and (assignment.image or _has_kernels(link)):
-        return verdicts.NO_GPU
-    if bench.stopwatch is None and re.search(r"^\s*(import|from)\s+triton\b", candidate.source, re.MULTILINE):
-        return verdicts.NO_GPU_FOR_TRITON
+def _judge(assignment: Assignment, bench: Bench | None, emulator: Emulator | None, link: Link) -> Verdict:
+    job, candidate = assignment.job, assignment.job.candidate
+    with emulator.pretence if emulator else contextlib.nullcontext():
+        names = loading.run_source(candidate, assignment.image, assignment.arch, link, job.path, emulator=emulator)
+        if bench is None:
+            return _built(candidate, names, link)
+        if not candidate.python.strip():
+            return verdicts.NO_FORWARD
+        model = loading.make_model(candidate, names, bench.reference, bench.cell_model)
 
     link.take_turn()
     link.enter("check")
     model = bench.reference.place(model)
-    outcome = _check(model, bench, link)
+    outcome = _check(emulator.ready(model) if emulator else model, bench, emulator, link)
     if outcome.name == "correct" and bench.stopwatch:
         _time(model, assignment, bench, link)
     return outcome
-
-
-def _has_kernels(link: Link) -> bool:
-    return any(build.kernels for build in link.builds)
 
 
 def _built(candidate: Candidate, names: dict[str, Any], link: Link) -> Verdict:
@@ -82,7 +79,7 @@ def _built(candidate: Candidate, names: dict[str, Any], link: Link) -> Verdict:
     return Verdict("built", "nothing_to_compile", "It imports, and holds no CUDA to compile.")
 
 
-def _check(model: Callable[..., Any], bench: Bench, link: Link) -> Verdict:
+def _check(model: Callable[..., Any], bench: Bench, emulator: Emulator | None, link: Link) -> Verdict:
     problem, trials = bench.reference.problem, bench.trials
     done: list[Trial] = []
     for plan in PLANS:
@@ -95,12 +92,12 @@ def _check(model: Callable[..., Any], bench: Bench, link: Link) -> Verdict:
         del case
         done.append(trial)
         printing.silence(1)  # one call's printf is enough
-        if bench.stopwatch is None and _has_kernels(link):
-            return verdicts.NO_GPU
+        failure = emulator.judged(failure) if emulator else failure
         if failure:
             break
     check = Check(problem.dtype if trials.fallback else "float64", tuple(done))
-    link.send(check)
+    if not failure or failure.name == "incorrect":  # else the output means nothing
+        link.send(check)
     if trials.fallback:
         link.note(
             f"The reference {trials.fallback} in float64, so the check is against its own {problem.dtype} result."

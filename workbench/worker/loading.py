@@ -13,8 +13,10 @@ from ..build import extension
 from ..build.device import Image
 from ..build.diagnostics import BuildError
 from ..candidate import Candidate
+from ..launch.handle import Code
 from ..measure.reference import Reference, import_source
 from ..records import Diagnostic
+from .emulation import Emulator
 from .link import Link
 
 FILENAME = "<candidate>"
@@ -27,16 +29,19 @@ def run_source(
     link: Link,
     path: str | None = None,
     filename: str = FILENAME,
+    emulator: Emulator | None = None,
 ) -> dict[str, Any]:
     """The names that the candidate defines. Its `load_inline` calls, now and later, come to us."""
     built: dict[str, Any] = {}
 
+    def load_extension(arguments: dict[str, Any], text: str) -> Any:
+        real = link.build(lambda told: extension.load(arguments, arch, text, told, candidate.stock))
+        return emulator.extension(arguments, real, text) if emulator else real
+
     def load_inline(*positional: Any, **named: Any) -> Any:
         arguments = dict(extension.SIGNATURE.bind(*positional, **named).arguments)
         if (key := repr(arguments)) not in built:  # some candidates call it in every forward
-            built[key] = link.build(
-                lambda told: extension.load(arguments, arch, candidate.python, told, candidate.stock)
-            )
+            built[key] = load_extension(arguments, candidate.python)
         return built[key]
 
     cpp_extension.load_inline = load_inline
@@ -44,7 +49,10 @@ def run_source(
     if path:
         sys.path.insert(0, str(Path(path).parent))
     if candidate.kind == "cell":
-        names |= {"torch": torch} | module.names(candidate, image, arch, link.build)
+        code = (lambda image: Code(image, emulator.cell(image))) if emulator else Code
+        names |= {"torch": torch} | module.names(
+            candidate, image, arch, module.Loader(link.build, load_extension, code)
+        )
     return import_source(candidate.python, filename, names)
 
 

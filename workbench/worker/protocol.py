@@ -18,8 +18,8 @@ DEFAULT_TIMEOUT_S = 60.0
 # The exit status of a spare that left before it took a job, and so has judged nothing.
 RETIRED = 75
 
-StageName = Literal["start", "prepare", "wait", "build", "headers", "stock", "load", "check", "time"]
-BUILD_STAGES = ("build", "headers", "stock")
+StageName = Literal["start", "prepare", "wait", "build", "headers", "stock", "emulate", "load", "check", "time"]
+BUILD_STAGES = ("build", "headers", "stock", "emulate")
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,9 @@ class Setup:
     environment: dict[str, str]
 
     @classmethod
-    def here(cls, problem: Problem | None, compiled_baseline: bool = False) -> "Setup":
-        return cls(problem, compiled_baseline, os.path.abspath(os.curdir), tuple(sys.path), dict(os.environ))  # noqa: PTH100
+    def here(cls, problem: Problem | None, compiled_baseline: bool = False, emulate: bool = False) -> "Setup":
+        environment = dict(os.environ) | ({"CUDA_VISIBLE_DEVICES": ""} if emulate else {})
+        return cls(problem, compiled_baseline, os.path.abspath(os.curdir), tuple(sys.path), environment)  # noqa: PTH100
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Job:
     arch: str | None = None
     path: str | None = None
     notes: tuple[str, ...] = ()
+    emulate: bool = False
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,8 @@ class Runner:
 
     def run(self, job: Job, progress: Progress = lambda stage: None) -> Record:
         with self._one_at_a_time:
-            setup, transcript = Setup.here(job.problem, job.baseline == "compile"), Transcript(job, progress)
+            setup = Setup.here(job.problem, job.baseline == "compile", job.emulate)
+            transcript = Transcript(job, progress)
             transcript.hear(None)
             if job.problem:
                 self.warm(setup)  # it prepares while nvcc runs
@@ -112,9 +113,7 @@ def _without_running(job: Job, image: Image | None) -> Verdict | None:
         return None
     if job.problem is None:
         return verdicts.BUILT
-    if not job.candidate.python.strip():
-        return verdicts.NO_FORWARD
-    return None if gpu.find() else verdicts.NO_GPU
+    return None if job.candidate.python.strip() else verdicts.NO_FORWARD
 
 
 def _follow(worker: Worker, transcript: Transcript, timeout_s: float) -> Verdict | None:

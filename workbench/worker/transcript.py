@@ -10,7 +10,7 @@ from pathlib import Path
 from .. import gpu
 from ..build import cache
 from ..build.diagnostics import name_stray_character
-from ..records import Build, Check, Conditions, Diagnostic, Record, Timing, Verdict
+from ..records import Build, Check, Conditions, Diagnostic, Emulation, Record, Timing, Verdict
 from .protocol import Job, Note, Stage, StageName
 
 # Called often while a job runs, with its stage.
@@ -43,7 +43,8 @@ class Transcript:
         self._close_stage()
         last = {type(part): part for part in self._parts}
         conditions, check, timing = last.get(Conditions), last.get(Check), last.get(Timing)
-        assert isinstance(conditions, Conditions | None)
+        emulation = last.get(Emulation)
+        assert isinstance(conditions, Conditions | None) and isinstance(emulation, Emulation | None)
         assert isinstance(check, Check | None) and isinstance(timing, Timing | None)
         notes = [
             *self._job.notes,
@@ -63,7 +64,7 @@ class Transcript:
                 diagnostics=_cleaned(verdict.diagnostics),
                 log=_without_folders(verdict.log),
             ),
-            device=conditions.device if conditions else found.name if found else "cpu",
+            device=conditions.device if conditions else found.name if found and not self._job.emulate else "cpu",
             conditions=conditions,
             builds=tuple(
                 replace(build, warnings=_cleaned(build.warnings), why_stock=_without_folders(build.why_stock))
@@ -74,6 +75,7 @@ class Transcript:
             output=_without_folders(output),
             notes=tuple(notes),
             stages_s=self._stages_s,
+            emulation=emulation,
         )
 
     def _close_stage(self) -> None:

@@ -8,8 +8,6 @@ from .protocol import BUILD_STAGES, StageName
 
 BUILT = Verdict("built", "compiled", "It compiles.")
 NO_FORWARD = Verdict("untested", "no_forward", "It compiles. Add `def forward(self, ...)` to check and time it.")
-NO_GPU = Verdict("untested", "no_gpu", "It compiles, but running it needs an NVIDIA GPU, and there is none here.")
-NO_GPU_FOR_TRITON = Verdict("untested", "no_gpu", "Triton kernels need an NVIDIA GPU, and there is none here.")
 
 SIZE_ADVICE = "If it is too large for this machine, pass smaller sizes=."
 

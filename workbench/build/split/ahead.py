@@ -29,20 +29,19 @@ def prepare() -> None:
 
 
 @functools.cache
-def start() -> None:
+def start(with_emulator: bool) -> None:
     """At the lowest priority, in a process that ends with this one. A failure is left for a build to report."""
 
     search_path = [str(Path(each).absolute()) for each in (*sys.path, str(Path(__file__).parents[3]))]
 
-    def quietly() -> None:
+    def quietly(module: str) -> None:
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):
             settings = [f"WORKBENCH_CACHE={cache.root()}", f"PYTHONPATH={os.pathsep.join(search_path)}"]
-            process.run(
-                ["env", *settings, "nice", "-n19", sys.executable, "-Pm", __name__], Path(tempfile.gettempdir())
-            )
+            process.run(["env", *settings, "nice", "-n19", sys.executable, "-Pm", module], Path(tempfile.gettempdir()))
 
     if os.environ.get("WORKBENCH_PREBUILD") != "0" and toolchain.torch_versions()[1]:
-        threading.Thread(target=quietly, daemon=True).start()
+        for module in (__name__, *["workbench.emulator.kernels"] * with_emulator):
+            threading.Thread(target=quietly, args=[module], daemon=True).start()
 
 
 if __name__ == "__main__":

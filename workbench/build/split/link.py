@@ -64,15 +64,12 @@ def twins(library: Path, found: Split) -> list[Twin]:
     return result
 
 
-def addresses(found: Sequence[Twin], split: Split) -> list[str]:
-    """C++ that names each twin's original, as the demangler spells it."""
-    expressions = []
-    for twin in found:
-        if "{" in twin.name or re.search(r"\)::", twin.name):
-            raise Declined(f"{plain_name(twin.name)} is instantiated with a lambda or a function's local type")
-        is_overloaded = twin.parameters and split.kernels.get(plain_name(twin.name), 0) > 1
-        expressions.append(f"(void (*)({', '.join(twin.parameters or ())}))" * bool(is_overloaded) + f"&{twin.name}")
-    return sorted(expressions)
+def address(twin: Twin, split: Split) -> str:
+    """C++ that names a twin's original, as the demangler spells it."""
+    if "{" in twin.name or re.search(r"\)::", twin.name):
+        raise Declined(f"{plain_name(twin.name)} is instantiated with a lambda or a function's local type")
+    is_overloaded = twin.parameters and split.kernels.get(plain_name(twin.name), 0) > 1
+    return f"(void (*)({', '.join(twin.parameters or ())}))" * bool(is_overloaded) + f"&{twin.name}"
 
 
 def assemble(folder: Path, name: str, library: Path, device: Path | None, found: Sequence[Twin]) -> None:

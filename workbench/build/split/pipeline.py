@@ -46,7 +46,7 @@ def build(request: Request, locate: diagnostics.Locate, progress: Progress) -> P
 def _build(request: Request, folder: Path, progress: Progress) -> None:
     cpp_flags, cuda_flags = flags.for_cpp(request), flags.for_cuda(request)
     host_unit.check_macros(request.cpp, cpp_flags)
-    on_device, on_host = _split(request, cuda_flags) if request.cuda else (None, None)
+    on_device, on_host = split_passes(request, cuda_flags) if request.cuda else (None, None)
 
     def kernels(instances: list[str]) -> Path:
         assert on_device
@@ -65,12 +65,12 @@ def _build(request: Request, folder: Path, progress: Progress) -> None:
     products = _finished([*early, *units, _started(precompiled.runtime)], progress)
     host = link.host_library(products[len(early) : -1], _link_flags(request))
     twins = link.twins(host, on_host) if on_host else []
-    device = products[0] if early else kernels(link.addresses(twins, on_host)) if on_host else None
+    device = products[0] if early else kernels(_instances(twins, on_host)) if on_host else None
     link.assemble(folder, request.name, host, device, twins)
     (folder / CUDA_FILE).write_text(request.cuda, encoding="utf-8")
 
 
-def _split(request: Request, cuda_flags: flags.Flags) -> tuple[Split, Split]:
+def split_passes(request: Request, cuda_flags: flags.Flags) -> tuple[Split, Split]:
     """Of the device pass, and of the host pass."""
     texts = preprocess.passes(request, cuda_flags)
     host_unit.check_macros(texts[1], cuda_flags)
@@ -83,6 +83,10 @@ def _split(request: Request, cuda_flags: flags.Flags) -> tuple[Split, Split]:
             file, line = place(text, mistake.token.start)
             raise Rejected(f"{file}:{line}: error: {mistake}", text) from None
     return found[texts[0]], found[texts[1]]
+
+
+def _instances(twins: list[link.Twin], found: Split) -> list[str]:
+    return sorted(link.address(twin, found) for twin in twins)
 
 
 def _link_flags(request: Request) -> list[str]:

@@ -38,7 +38,7 @@ def header(text: str, flags: Sequence[str]) -> Path:
         (folder / "header.h").write_text(text, encoding="utf-8")
         _compile([*gxx(flags), "-x", "c++-header", "header.h", "-o", "header.h.gch"], folder)
 
-    return _once("header", (text, tuple(flags)), fill) / "header.h"
+    return once("header", (text, tuple(flags)), fill) / "header.h"
 
 
 def runtime() -> Path:
@@ -50,10 +50,10 @@ def runtime() -> Path:
         command += [*libraries.search_flags(), "-Wl,--no-as-needed", *(f"-l{name}" for name in _TORCH_LIBRARIES)]
         _compile([*command, "-lcudart", "-ldl"], folder)
 
-    return _once("runtime", version(), fill)
+    return once("runtime", version(), fill)
 
 
-def _once(kind: str, key: object, fill: Callable[[Path], None]) -> Path:
+def once(kind: str, key: object, fill: Callable[[Path], None]) -> Path:
     if cache.use(folder := cache.path(kind, (key, survey.identity()))):
         return folder
     with _marked_waiting():

@@ -1,0 +1,127 @@
+"""Kernels on the CPU. Every study here asks for the emulator, so the tests are the same with a GPU."""
+
+import pytest
+
+from emulator_cases import BEYOND, LATENT, RIGHT, WRONG, Case
+from sources import SOFTMAX_CELL, module, softmax_cell_with
+
+
+def each(cases):
+    return pytest.mark.parametrize("case", cases, ids=[case.name for case in cases])
+
+
+@pytest.fixture
+def study(open_study):
+    return open_study(emulate=True)
+
+
+@each(RIGHT + WRONG + LATENT + BEYOND)
+def test_the_verdict_and_its_lines(open_study, case):
+    run = open_study(case.problem, emulate=True).run(case.source)
+    assert (run.verdict, run.cause) == (case.verdict, case.cause), run
+    assert case.lines <= {found.line for found in run.diagnostics}, run
+    assert (run.time_us, run.speedup, run.device) == (None, None, "cpu")
+
+
+@pytest.mark.gpu
+@each(RIGHT + WRONG)
+def test_a_gpu_agrees(open_study, case):
+    assert open_study(case.problem).run(case.source).verdict == case.verdict
+
+
+def test_a_finding_names_the_thread_the_block_and_the_array(open_study):
+    case = Case("", "x * 1", "__shared__ float tile[40];\ntile[threadIdx.y * 8 + t] = 1;", launch="(2, 2), (8, 8)")
+    assert open_study(case.problem, emulate=True).run(case.source).reason == (
+        "Line 5: In k, thread (0, 5) of block (0, 0) writes byte 160 of the shared array `tile`, which has 160 bytes."
+    )
+
+
+def test_launch_bounds_hold(study):
+    run = study.run(SOFTMAX_CELL.replace("void", "void __launch_bounds__(16)"))
+    assert run.cause == "launch_refused" and "16 threads" in run.reason
+
+
+def test_printf_is_shown_once(study):
+    assert (
+        study.run(softmax_cell_with('if (!blockIdx.x && threadIdx.x < 2) printf("%d\\n", cols);')).output == "256\n" * 2
+    )
+
+
+def test_an_endless_loop_is_named(study):
+    run = study.run(softmax_cell_with("while (*(volatile float*)x >= 0) {}"), timeout=4)
+    assert (run.verdict, run.diagnostics[0].line) == ("timeout", 3)
+
+
+def test_too_much_work_is_untested_not_a_timeout(study):
+    run = study.run(SOFTMAX_CELL.replace("blockIdx.x", "(blockIdx.x % 64)").replace("len(x)", "10**9"))
+    assert (run.verdict, run.cause) == ("untested", "too_large")
+
+
+def test_a_kernel_for_the_full_size_alone_is_not_called_wrong(open_study):
+    run = open_study("softmax", {}, emulate=True).run(SOFTMAX_CELL.replace("c < cols", "c < 4096"))
+    assert (run.verdict, run.cause) == ("untested", "fixed_size") and '{"cols": 4096}' in run.reason
+
+
+def test_python_that_expects_a_gpu_gets_one(study):
+    body = (
+        "assert x.is_cuda and x.device.type == 'cuda' and torch.cuda.is_available()\n"
+        "with torch.cuda.device(x.device), torch.cuda.stream(torch.cuda.Stream()):\n"
+        "    one = torch.ones(1).cuda() * torch.ones(1, device='cuda:0') * torch.ones(1).to(x.device)\n"
+        "torch.cuda.synchronize()\nreturn x.softmax(1) * one"
+    )
+    assert study.run(module(body)).verdict == "correct"
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("import triton\n" + module(), "Triton"),
+        (module("torch.cuda.CUDAGraph().capture_begin()"), "emulator lacks"),
+        ("#include <cub/cub.cuh>\n" + softmax_cell_with("cub::Sum();"), "cub"),
+    ],
+)
+def test_what_is_lacking_is_named_with_the_next_step(study, source, words):
+    run = study.run(source)
+    assert run.verdict == "untested" and words in run.reason and "on a GPU" in run.reason
+
+
+TRANSPOSE = """\
+__global__ void k(const float* x, float* y) {{
+  __shared__ float tile[32][{}];
+  tile[threadIdx.y][threadIdx.x] = x[(blockIdx.y * 32 + threadIdx.y) * 256 + blockIdx.x * 32 + threadIdx.x];
+  __syncthreads();
+  y[(blockIdx.x * 32 + threadIdx.y) * 64 + blockIdx.y * 32 + threadIdx.x] = tile[threadIdx.x][threadIdx.y];
+}}
+def forward(self, x):
+    y = x.new_empty(256, 64)
+    k[(8, 2), (32, 32)](x, y)
+    return y
+"""
+
+
+@pytest.mark.parametrize(("width", "conflicts"), [(32, 31), (34, 1), (33, 0)])
+def test_bank_conflicts_are_counted_by_line_and_stored(open_study, width, conflicts):
+    open_study("transpose", emulate=True).run(TRANSPOSE.format(width), "tiled")
+    run = open_study("transpose")["tiled"]
+    counts = {(row.line, row.space, row.requests): row.sectors or row.bank_conflicts for row in run.modelled}
+    assert counts == {
+        (3, "global", 512): 4 * 512,
+        (3, "shared", 512): 0,
+        (5, "global", 512): 4 * 512,
+        (5, "shared", 512): conflicts * 512,
+    }
+    assert "Modelled, not measured" in run._repr_html_() and ("Modelled" in repr(run)) == bool(conflicts)
+
+
+@pytest.mark.parametrize(
+    ("body", "launch", "loads"),
+    [
+        ("y[i] = x[i % 64 * 64 + i / 64];", "64, 64", (4, 32, 4)),
+        ("y[i] = x[0];", "64, 64", (4, 1, 1)),
+        ("float4 v = ((const float4*)x)[i]; y[i] = v.x + v.w;", "16, 64", (16, 16, 16)),
+    ],
+)
+def test_sectors_follow_the_stride_and_the_width(open_study, body, launch, loads):
+    case = Case("", "x * 1", body, launch=launch)
+    row = open_study(case.problem, emulate=True).run(case.source).modelled[0]
+    assert (row.width_bytes, row.sectors / row.requests, row.ideal_sectors / row.requests) == loads

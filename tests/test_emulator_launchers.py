@@ -1,0 +1,64 @@
+"""Unmodified load_inline files on the CPU."""
+
+import pytest
+
+from sources import problem
+
+pytestmark = pytest.mark.slow
+
+FILE = '''\
+import torch
+from torch.utils.cpp_extension import load_inline
+source = """
+#include <ATen/cuda/CUDAContext.h>
+#include <c10/cuda/CUDAGuard.h>
+#define CHECK(x) TORCH_CHECK(x.is_cuda() && x.device().type() == torch::kCUDA && !x.is_cpu())
+__constant__ float factor;
+template <class T>
+__global__ void scale(T* y, int count) {
+  extern __shared__ char staged[];
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < count) y[i] = y[i] * factor + 0 * (staged[threadIdx.x] = 1);
+}
+torch::Tensor product(torch::Tensor x, torch::Tensor w) {
+  CHECK(x);
+  const at::cuda::OptionalCUDAGuard guard(device_of(x));
+  auto y = torch::empty({64, 64}, torch::device(torch::kCUDA));
+  const float one = 1, zero = 0, two = 2;
+  cublasSgemm(at::cuda::getCurrentCUDABlasHandle(), CUBLAS_OP_T, CUBLAS_OP_N, 64, 64, 64, &one, w.data_ptr<float>(), 64,
+              x.data_ptr<float>(), 64, &zero, y.data_ptr<float>(), 64);
+  cudaMemcpyToSymbol(factor, &two, sizeof two);
+  AT_DISPATCH_FLOATING_TYPES_AND_HALF(y.scalar_type(), "scale", [&] {
+    scale<<<41, 100, 100, at::cuda::getCurrentCUDAStream()>>>(y.data_ptr<scalar_t>(), y.numel());
+  });
+  C10_CUDA_KERNEL_LAUNCH_CHECK();
+  return y;
+}
+"""
+class ModelNew(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(64, 64).cuda()
+    def forward(self, x):
+        prototype = "torch::Tensor product(torch::Tensor, torch::Tensor);"
+        ext = load_inline("product", prototype, source, functions=["product"], extra_ldflags=["-lcublas"])
+        return ext.product(x.cuda(), self.layer.weight)
+'''
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "verdict", "words"),
+    [
+        ("", "", "correct", "matches"),
+        ("CUBLAS_OP_T", "CUBLAS_OP_N", "incorrect", "relative error"),
+        ("i < count", "i <= count", "runtime_error", "Line 12: In scale<float>, thread 96 of block 40 reads"),
+        ("100, 100,", "100, 50000,", "runtime_error", "49,152 bytes of dynamic shared memory"),
+        ("41, 100,", "4, 1025,", "runtime_error", "over the GPU's limit"),
+        (", torch::device(torch::kCUDA))", ")", "untested", "x.options()"),
+        ("  C10_CUDA", "  cublasSetMathMode(0, CUBLAS_TF32_TENSOR_OP_MATH); C10_CUDA", "untested", "cublasSetMathMode"),
+    ],
+)
+def test_a_file_that_builds_in_forward_and_uses_cublas(open_study, old, new, verdict, words):
+    reference = problem("return 2 * x @ self.layer.weight.T", init="self.layer = torch.nn.Linear(64, 64)")
+    run = open_study(reference, emulate=True).run(FILE.replace(old, new))
+    assert run.verdict == verdict and words in run.reason, run

@@ -1,0 +1,158 @@
+"""The runtime's events as messages on the user's lines, as a verdict, and as counts."""
+
+import collections
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from ..records import Diagnostic, Traffic, Verdict, VerdictName
+from .machine import Event
+
+NEXT_STEP = "Run it on a GPU; Colab lends one."
+
+_RACE = (
+    "{Thread} {accesses} {element}, and {other_thread} {other_accesses} it{on_other_line} with nothing to order them."
+)
+_REFUSED = "The launch of {kernel} with a grid of {grid} and blocks of {block_shape} is refused: "
+
+# Each kind's verdict, cause and message, gravest first.
+_KINDS: dict[str, tuple[VerdictName, str, str]] = {
+    "outside": ("runtime_error", "illegal_access", "{Thread} {accesses} {element}, which has {bytes:,} bytes."),
+    "wild": ("runtime_error", "illegal_access", "{Thread} {accesses} an address in no tensor and no shared array."),
+    "on_host": ("runtime_error", "illegal_access", "{Thread} {accesses} a tensor on the CPU. Give it device=x.device."),
+    "outside_in_cublas": ("runtime_error", "illegal_access", "A matrix given to cuBLAS reaches outside its tensor."),
+    "misaligned": (
+        "runtime_error",
+        "misaligned_access",
+        "{Thread} {accesses} {width} bytes at once at {element}. Such an access must lie at a multiple of {width}.",
+    ),
+    "assert": ("runtime_error", "device_assert", "{Thread} fails this assert."),
+    "trap": ("runtime_error", "illegal_instruction", "{Thread} traps."),
+    "refused_shape": ("runtime_error", "launch_refused", _REFUSED + "a size is zero, or over the GPU's limit."),
+    "refused_threads": ("runtime_error", "launch_refused", _REFUSED + "it may have {most_threads} threads a block."),
+    "refused_shared": (
+        "runtime_error",
+        "launch_refused",
+        _REFUSED + "it may have {most_bytes:,} bytes of dynamic shared memory, not {bytes:,}.",
+    ),
+    "race": ("incorrect", "race", _RACE),
+    "barriers_differ": (
+        "incorrect",
+        "barrier_divergence",
+        "{Thread} waits at this barrier, while thread {other_index} waits at another{on_other_line}.",
+    ),
+    "lanes_missing": (
+        "incorrect",
+        "barrier_divergence",
+        "{Thread} waits here for the lanes of the mask {mask:#010x}, and some of them never come.",
+    ),
+    "endless": ("timeout", "time_limit", "{Thread} was still here when the time ran out. Does this loop end?"),
+    "lockstep": (
+        "untested",
+        "warp_lockstep",
+        _RACE + " It relies on a warp's running in lockstep, which CUDA does not promise. Add __syncwarp().",
+    ),
+    "fenced": ("untested", "not_emulated", _RACE + " The emulator cannot follow fences and locks. " + NEXT_STEP),
+    "division": ("untested", "undefined_value", "{Thread} divides an integer by zero, which has no defined result."),
+    "unsupported_call": ("untested", "not_emulated", "The emulator lacks a use of CUDA's runtime here. " + NEXT_STEP),
+    "too_long": (
+        "untested",
+        "too_large",
+        "It is too slow to emulate. Pass smaller sizes=, declare SMALL_SIZES in the problem, or raise the timeout.",
+    ),
+}
+
+# These decide nothing by themselves.
+_WARNINGS = {
+    "barrier_skipped": "{Thread} ends without this barrier, which only {arrived} of the block's threads reach.",
+    "unwritten": "{Thread} reads {element} before its block has written it.",
+    "absent_lane": "{Thread} shuffles from a lane that is not taking part, which gives an undefined value.",
+}
+
+
+def verdict(events: list[Event], outcome: Verdict | None) -> Verdict | None:
+    """What the events make of a call. `outcome` is the verdict on its output, if that is wrong."""
+    for kind, (name, cause, _) in _KINDS.items():
+        if found := [event for event in events if event.kind == kind]:
+            diagnostics = tuple(dict.fromkeys(each for event in found for each in _diagnostics(event, name)))
+            first = diagnostics[0]
+            reason = f"Line {first.line}: {first.message}" if first.line else first.message
+            if kind == "race":
+                reason = f"{_summary(found)} {outcome.reason if outcome else ''}".strip()
+            return _in_doubt(Verdict(name, cause, reason, diagnostics), events)
+    return outcome and _in_doubt(outcome, events)
+
+
+def warnings(events: Iterable[Event]) -> tuple[Diagnostic, ...]:
+    by_place = {(event.kind, event.place): event for event in reversed(list(events)) if event.kind in _WARNINGS}
+    return tuple(_placed(event, _WARNINGS[event.kind], "untested") for event in reversed(by_place.values()))
+
+
+def traffic(events: Iterable[Event]) -> tuple[Traffic, ...]:
+    """Summed over the instructions of one kind on each line."""
+    groups = collections.defaultdict(list)
+    for event in events:
+        if event.kind == "traffic" and event.place[1]:
+            kind = (event.numbers[name] for name in ("is_shared", "writes", "width"))
+            groups[event.kernel, event.place[0] or "", event.place[1], *kind].append(event.numbers)
+    rows = []
+    for (kernel, file, line, is_shared, writes, width), group in sorted(groups.items()):
+        requests, cost, ideal = (sum(each[name] for each in group) for name in ("requests", "cost", "ideal"))
+        row = Traffic(kernel, file or None, line, "global", "store" if writes else "load", width, requests)
+        rows.append(
+            replace(row, space="shared", bank_conflicts=cost - ideal)
+            if is_shared
+            else replace(row, sectors=cost, ideal_sectors=ideal)
+        )
+    return tuple(rows)
+
+
+def _in_doubt(failure: Verdict, events: list[Event]) -> Verdict:
+    """A GPU may happen to give a harmless value where the emulator has given NaN."""
+    absent = next((event for event in events if event.kind == "absent_lane"), None)
+    if absent is None or failure.cause not in ("mismatch", "not_finite", "illegal_access"):
+        return failure
+    reason = (
+        f"Its result depends on a shuffle from an absent lane, on line {absent.place[1]}. Mend the mask or the guard."
+    )
+    return Verdict("untested", "undefined_value", reason)
+
+
+def _summary(races: list[Event]) -> str:
+    lines = sorted({line for event in races for _, line in (event.place, event.other_place) if line})
+    spaces = sorted({"shared" if event.numbers["is_shared"] else "global" for event in races})
+    where = f", on line{'s' * (len(lines) > 1)} {', '.join(map(str, lines))}" * bool(lines)
+    return f"Threads race in {' and '.join(spaces)} memory{where}, so the result depends on their order."
+
+
+def _diagnostics(event: Event, name: VerdictName) -> Iterator[Diagnostic]:
+    yield _placed(event, _KINDS[event.kind][2], name)
+    file, line = event.other_place
+    if line and event.other_place != event.place:
+        message = "The other barrier." if event.kind == "barriers_differ" else "The other access."
+        yield Diagnostic(line, message, "warning" if name == "untested" else "error", file)
+
+
+def _placed(event: Event, template: str, name: VerdictName) -> Diagnostic:
+    numbers, (file, line), (other_file, other_line) = event.numbers, event.place, event.other_place
+    grid, block = (tuple(numbers[f"{what}_{axis}"] for axis in "xyz") for what in ("grid", "block"))
+    index, other_index = (_index(numbers.get(key, 0), block) for key in ("thread", "other_thread"))
+    block_index, other_block = _index(numbers["block"], grid), _index(numbers.get("other_block", 0), grid)
+    shared = f"the shared array `{event.array}`" if event.array else "the dynamic shared memory"
+    words = {
+        "Thread": f"In {event.kernel}, thread {index} of block {block_index}",
+        "other_thread": f"thread {other_index}" + f" of block {other_block}" * (other_block != block_index),
+        "accesses": "writes" if numbers.get("writes") else "reads",
+        "other_accesses": "writes" if numbers.get("other_writes") else "reads",
+        "element": f"byte {numbers.get('offset', 0):,} of {shared if numbers.get('is_shared', 1) else 'a tensor'}",
+        "on_other_line": f" on line {other_line}{f' of {other_file}' * bool(other_file)}" * bool(other_line),
+    }
+    names = {"index": index, "other_index": other_index, "block_index": block_index, "kernel": event.kernel}
+    message = template.format_map(numbers | words | names | {"grid": grid, "block_shape": block})
+    return Diagnostic(line, message, "warning" if name == "untested" else "error", file)
+
+
+def _index(number: int, shape: tuple[int, ...]) -> str:
+    """`7`, or `(7, 1)`: as many axes as the shape uses."""
+    x, y, z = (max(size, 1) for size in shape)
+    parts = (number % x, number // x % y, number // x // y)[: 3 if z > 1 else 2 if y > 1 else 1]
+    return str(parts) if parts[1:] else str(parts[0])

@@ -1,0 +1,174 @@
+"""The runtime in this process, with the kernels and launchers that have been loaded beside it."""
+
+import ctypes
+import itertools
+import json
+import re
+from ctypes import c_bool, c_char_p, c_double, c_size_t, c_ssize_t, c_uint, c_void_p
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..build import cache, device, disassembly, extension, occupancy, process, source_map
+from ..build.device import Image
+from ..build.diagnostics import Locate
+from ..build.request import CPP_FILE, CUDA_FILE
+from ..build.symbols import demangle, split_signature
+from ..candidate import Candidate
+from ..launch.arguments import MAX_THREADS, Dim3
+from ..records import Build, Kernel
+from . import Unsupported, kernels, launchers
+
+# The user's header or None, and their line.
+Place = tuple[str | None, int | None]
+
+_EXPORT_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Library:
+    folder: Path
+    base: int
+    shared_arrays: dict[int, tuple[str, int]]
+    locate: Locate
+
+
+@dataclass(frozen=True)
+class Event:
+    """One line of the runtime's report, with its addresses in the code turned into the user's places."""
+
+    kind: str
+    kernel: str
+    place: Place
+    other_place: Place
+    array: str
+    numbers: dict[str, int]
+
+
+class Machine:
+    """There can be only one in a process. Tensors made before it are not known to it."""
+
+    def __init__(self, arch: str) -> None:
+        self._runtime = ctypes.CDLL(str(kernels.runtime()))
+        self._runtime.workbench_add_module.restype = c_void_p
+        self._runtime.workbench_report.restype = c_char_p
+        self._runtime.workbench_is_on_device.restype = c_bool
+        self._arch, self._kernels = arch, list[tuple[str, Library]]()
+        number = int(re.sub(r"\D", "", arch))
+        chip = occupancy.MULTIPROCESSORS.get(number, occupancy.MULTIPROCESSORS[75])
+        self._runtime.workbench_start(number, chip.shared_kib * 1024 - chip.reserved_bytes, chip.warps * occupancy.WARP)
+
+    def load_cell(self, cell: Candidate, image: Image) -> "LoadedCell":
+        named = device.addresses(image.build.kernels)
+        target = f"#define __CUDACC__\n#define __CUDA_ARCH__ {re.sub(r'[^0-9]', '', image.build.arch)}0\n"
+        text, locate = f'{target}#line 1 "{device.SOURCE_NAME}"\n{cell.cuda}', device.locator(cell)
+        flags = device.preprocessor_flags(cell)
+        folder = kernels.compiled(text, [address for _, _, address in named], cell.headers, flags, locate)
+        library, module, exports = self._open(folder, locate)
+        stubs = {kernel.symbol: export for (kernel, _, _), export in zip(named, exports, strict=False)}
+        for kernel, _, _ in named:
+            self._add_kernel(stubs[kernel.symbol], stubs[kernel.symbol], kernel, image.build, library, module)
+        return LoadedCell(self._runtime, stubs)
+
+    def load_extension(self, arguments: dict[str, Any], build: Build, python: str) -> Any:
+        """Of a `load_inline` call that has been built for the GPU."""
+        request = extension.request_for(arguments, self._arch)
+        locate = source_map.locator({CPP_FILE: request.cpp, CUDA_FILE: request.cuda}, python)
+        built = launchers.built(request, locate)
+        loaded = extension.imported(built.host, request)
+        if built.kernels:
+            base = _base(ctypes.CDLL(str(built.host)))
+            library, module, exports = self._open(built.kernels, locate)
+            for twin, export in zip(built.twins, exports, strict=False):
+                stand_in = base + twin.offset
+                if twin.parameters is None:
+                    self._runtime.workbench_add_variable(c_void_p(stand_in), c_void_p(export), c_size_t(twin.detail))
+                    continue
+                alike = [kernel for kernel in build.kernels if kernel.name == twin.name]
+                if not alike:
+                    raise Unsupported(f"{twin.name}, whose machine code was not found")
+                kernel = max(alike, key=lambda k: tuple(split_signature(demangle(k.symbol))[1]) == twin.parameters)
+                c_void_p.from_address(base + twin.detail).value = stand_in  # the stub's note of its own address
+                self._add_kernel(stand_in, export, kernel, build, library, module)
+        return loaded
+
+    def begin_call(self, budget_s: float, counts: bool) -> None:
+        self._runtime.workbench_begin_call(c_double(budget_s), c_bool(counts))
+
+    def mark_as_host(self, address: int) -> None:
+        self._runtime.workbench_mark_as_host(c_void_p(address))
+
+    def is_on_device(self, address: int) -> bool:
+        return bool(self._runtime.workbench_is_on_device(c_void_p(address)))
+
+    def events(self) -> list[Event]:
+        """Those since the last time that this was called."""
+        lines = [json.loads(line) for line in self._runtime.workbench_report().splitlines()]
+        places: dict[int, Place] = {}
+        for library in {id(each): each for _, each in self._kernels}.values():
+            own = (line for line in lines if line["kernel"] >= 0 and self._kernels[line["kernel"]][1] is library)
+            places |= _places(library, {line.get(key, 0) for line in own for key in ("code", "other_code")})
+        return [self._event(line, places) for line in lines]
+
+    def _event(self, line: dict[str, Any], places: dict[int, Place]) -> Event:
+        kind, (name, library) = line.pop("kind"), self._kernels[line["kernel"]] if line["kernel"] >= 0 else ("", None)
+        place, other = (places.get(line.get(key, 0), (None, None)) for key in ("code", "other_code"))
+        array = library.shared_arrays.get(line.get("array", 0), ("", 0))[0] if library else ""
+        return Event(kind, name, place, other, array, line)
+
+    def _open(self, folder: Path, locate: Locate) -> tuple[Library, c_void_p, "itertools.count[int]"]:
+        """The library, the runtime's handle on it, and the addresses of its exports."""
+        opened = ctypes.CDLL(str(folder / kernels.LIBRARY))
+        library = Library(folder, _base(opened), kernels.shared_arrays(folder), locate)
+        extent = map(c_void_p, (c_void_p * 2).in_dll(opened, "workbench_extent"))
+        module = c_void_p(self._runtime.workbench_add_module(*extent, opened.workbench_anchor_address))
+        for place, (_, size_bytes) in library.shared_arrays.items():
+            self._runtime.workbench_add_shared_array(module, c_ssize_t(place), c_size_t(size_bytes))
+        return (
+            library,
+            module,
+            itertools.count(ctypes.addressof(c_void_p.in_dll(opened, "workbench_exports")), _EXPORT_BYTES),
+        )
+
+    def _add_kernel(
+        self, stub: int, export: int, kernel: Kernel, build: Build, library: Library, module: c_void_p
+    ) -> None:
+        """Its limits are those of the real machine code."""
+        bound = disassembly.launch_bounds(cache.root() / build.product, build.arch).get(kernel.symbol, MAX_THREADS)
+        limits = min(bound, occupancy.most_threads(kernel)), kernel.shared_bytes
+        self._runtime.workbench_add_kernel(c_void_p(stub), len(self._kernels), module, c_void_p(export), *limits)
+        self._kernels.append((kernel.name, library))
+
+
+@dataclass(frozen=True)
+class LoadedCell:
+    """Launches as the driver's LoadedCode does."""
+
+    runtime: ctypes.CDLL
+    stubs: dict[str, int]
+
+    def launch(self, symbol: str, grid: Dim3, block: Dim3, shared_bytes: int, arguments: list[bytes]) -> None:
+        values = [ctypes.create_string_buffer(argument, max(len(argument), 32)) for argument in arguments]
+        table = (c_void_p * len(values))(*map(ctypes.addressof, values))
+        self.runtime.workbench_launch(
+            c_void_p(self.stubs[symbol]), (c_uint * 6)(*grid, *block), c_size_t(shared_bytes), table
+        )
+
+
+def _base(library: ctypes.CDLL) -> int:
+    """The loader's handle is its `link_map`, which starts with the library's address."""
+    return c_size_t.from_address(library._handle).value
+
+
+def _places(library: Library, codes: set[int]) -> dict[int, Place]:
+    """Each code is a return address. Of the calls inlined there, the innermost that is the user's counts."""
+    offsets = [hex(code - library.base - 1) for code in codes if code > library.base]
+    output = (
+        process.run(["addr2line", "-a", "-i", "-e", kernels.LIBRARY, *offsets], library.folder)[1] if offsets else ""
+    )
+    found: dict[int, Place] = {}
+    for offset, frames in re.findall(r"^0x(\w+)\n((?:(?!0x).*\n)*)", output, re.MULTILINE):
+        named = ((re.sub(r".*\.partial/", "", file), int(line)) for file, line in re.findall(r"(.*):(\d+)", frames))
+        own = next(filter(None, itertools.starmap(library.locate, named)), None)
+        found[int(offset, 16) + library.base + 1] = own or (None, None)
+    return found

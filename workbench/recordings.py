@@ -1,0 +1,34 @@
+"""Runs that were measured on a GPU, for a machine without one to show beside its own verdicts."""
+
+import functools
+from pathlib import Path
+
+from . import bundled
+from .candidate import Candidate
+from .problem import Problem
+from .records import Record
+from .store import Store
+
+FOLDER = "recorded"
+
+_store = functools.cache(Store)
+
+
+def of(problem: Problem, results: Path) -> list[Record]:
+    """The bundled ones, then those in `results`/recorded, each oldest first."""
+    folders = dict.fromkeys(each.resolve() for each in (bundled.folder("results") / FOLDER, results / FOLDER))
+    records = (record for folder in folders for record in _store(folder, problem.name).records())
+    return [r for r in records if r.problem and r.problem.series == problem.series and r.device != "cpu"]
+
+
+def match(record: Record, recorded: list[Record]) -> Record | None:
+    """The last with exactly this source, under any name."""
+    if record.device != "cpu":
+        return None
+    return next((each for each in reversed(recorded) if _code(each.candidate) == _code(record.candidate)), None)
+
+
+def _code(candidate: Candidate) -> tuple[object, ...]:
+    """Jupyter and editors differ over a last newline."""
+    headers = {name: text.rstrip("\n") for name, text in candidate.headers.items()}
+    return candidate.kind, candidate.source.rstrip("\n"), candidate.flags, headers

@@ -1,0 +1,42 @@
+"""The emulator's modelled counts, as rows for the card."""
+
+from dataclasses import dataclass
+
+from ..records import Traffic
+from ..run import Run
+
+MAX_ROWS = 8
+
+
+@dataclass(frozen=True)
+class Row:
+    place: str
+    source: str
+    kind: str
+    cost: str
+    is_wasteful: bool
+
+
+def rows(run: Run) -> list[Row]:
+    """Those that waste most, or else move most, in the order of the source."""
+    worst = sorted(run.modelled, key=lambda each: (-_waste(each), -each.requests))[:MAX_ROWS]
+    return [_row(run, each) for each in sorted(worst, key=lambda each: (each.file or "", each.line))]
+
+
+def _row(run: Run, counts: Traffic) -> Row:
+    if counts.sectors is None or counts.ideal_sectors is None:
+        cost = f"{_waste(counts) / counts.requests:.3g} bank conflicts a request" if _waste(counts) else "no conflicts"
+    else:
+        cost = f"{counts.sectors / counts.requests:.3g} sectors a request"
+        cost += f"; {counts.ideal_sectors / counts.requests:.3g} would do" if _waste(counts) else ", the fewest"
+    return Row(
+        place=f"{counts.line} of {counts.file}" if counts.file else str(counts.line),
+        source=run._record.candidate.line(counts.line, counts.file).strip()[:200],
+        kind=f"{counts.width_bytes}-byte {counts.space} {counts.access}",
+        cost=cost,
+        is_wasteful=2 * _waste(counts) >= (counts.ideal_sectors or counts.requests),
+    )
+
+
+def _waste(counts: Traffic) -> int:
+    return counts.bank_conflicts or (counts.sectors or 0) - (counts.ideal_sectors or 0)

@@ -1,0 +1,133 @@
+"""A job where there is no GPU: its kernels are loaded into the emulator, whose findings join the check's."""
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from .. import sizes
+from ..build.device import Image
+from ..build.split import Declined
+from ..emulator import Unsupported, findings
+from ..emulator.machine import Event, LoadedCell, Machine
+from ..emulator.pretence import Pretence
+from ..measure import tensors
+from ..measure.trials import PLANS
+from ..records import Build, Diagnostic, Emulation, Stop, Verdict
+from .bench import Bench
+from .link import Link
+from .protocol import Assignment
+
+# One block cannot honestly take seconds over inputs smaller than this.
+SMALL_INPUT_BYTES = 4 << 20
+
+# Powers of two up to this are block and tile sizes far more often than they are a problem's.
+_USUAL_TILE = 1024
+
+
+class Emulator:
+    def __init__(self, assignment: Assignment, bench: Bench, link: Link, filename: str) -> None:
+        self._candidate, self._bench, self._link = assignment.job.candidate, bench, link
+        self._budget_s = assignment.job.timeout_s / (len(PLANS) + 1)
+        self._events: list[Event] = []
+        self._machine: Machine | None = None
+        self._refusal: Verdict | None = None
+        self._calls = 0
+        if assignment.image or re.search(r"__global__|load_inline", self._candidate.source):
+            with self._building():
+                self._machine = Machine(assignment.arch)
+        if re.search(r"^\s*(import|from)\s+triton\b", self._candidate.source, re.MULTILINE):
+            self._refusal = _lacking(Unsupported("Triton"))
+        if re.search(r"allow_tf32|matmul_precision|fp32_precision|autocast", self._candidate.source):
+            link.note("PyTorch's precision settings for a GPU have no effect here, so a GPU's error may be larger.")
+        self.pretence: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
+        if self._machine or "cuda" in self._candidate.source:
+            self.pretence = Pretence(self._machine, filename, assignment.arch)
+
+    def cell(self, image: Image) -> LoadedCell | None:
+        with self._building():
+            return self._machine and self._machine.load_cell(self._candidate, image)
+        return None
+
+    def extension(self, arguments: dict[str, Any], real: Any, python: str) -> Any:
+        """Just after its build. What is lacking is told later, so that a second build's error comes first."""
+        build: Build = self._link.builds[-1]
+        with self._building():
+            if self._machine is None:
+                raise Unsupported("an extension that another module builds")
+            return self._machine.load_extension(arguments, build, python)
+        return real
+
+    def ready(self, model: Any) -> Callable[..., Any]:
+        """Weights are copied, as a move to the GPU would copy them."""
+        if self._refusal:
+            raise Stop(self._refusal)
+        if self._machine and isinstance(model, torch.nn.Module):
+            model._apply(torch.clone)
+
+        def call(*inputs: Any) -> Any:
+            if self._machine:
+                self._machine.begin_call(self._budget_s, counts=not self._calls)
+            self._calls += 1
+            with self.pretence:
+                return model(*inputs)
+
+        return call
+
+    def judged(self, failure: Verdict | None) -> Verdict | None:
+        """Of the calls so far. `failure` is the check's own verdict, or an exception's."""
+        if self._refusal or self._machine is None:
+            return self._refusal or failure
+        self._events += self._machine.events()
+        self._link.send(Emulation(findings.traffic(self._events), findings.warnings(self._events)))
+        found = findings.verdict(self._events, failure)
+        return found and self._unless_in_doubt(found)
+
+    def _unless_in_doubt(self, failure: Verdict) -> Verdict:
+        if failure.name == "timeout":
+            if re.search(r"__threadfence|while\s*\(.*atomic", self._candidate.source):
+                reason = (
+                    f"It seems to wait for a later block, and the emulator runs one at a time. {findings.NEXT_STEP}"
+                )
+                return Verdict("untested", "not_emulated", reason)
+            if tensors.size_bytes(self._bench.trials.own.inputs) > SMALL_INPUT_BYTES:
+                return Verdict("untested", "too_large", "One block takes the emulator too long. Pass smaller sizes=.")
+        elif failure.name != "untested" and failure.cause != "race" and (fixed := self._fixed_size()):
+            reason = (
+                f"It fails at the small sizes, but seems written for {fixed[0]}={fixed[1]} alone. To judge it at that "
+                f'size, pass sizes={{"{fixed[0]}": {fixed[1]}}}. {failure.reason}'
+            )
+            return Verdict(
+                "untested", "fixed_size", reason, tuple(replace(d, severity="warning") for d in failure.diagnostics)
+            )
+        return failure
+
+    def _fixed_size(self) -> tuple[str, int] | None:
+        """A size that the small ones have changed, and whose full value stands in the candidate's code."""
+        reference = self._bench.reference
+        code = re.sub(r"(?m)(//|#\s).*|^\w+ *= *\d+$", "", self._candidate.source)
+        literals, used = set(re.findall(r"\b\d+", code)), sizes.resolve(reference.problem.source, reference.overrides)
+        for name, value in reference.problem.sizes.items():
+            is_tile = isinstance(value, int) and value <= _USUAL_TILE and value.bit_count() == 1
+            if used.get(name) != value and str(value) in literals and not is_tile:
+                return name, value
+        return None
+
+    @contextlib.contextmanager
+    def _building(self) -> Iterator[None]:
+        with self._link.during("emulate"):
+            try:
+                yield
+            except (Unsupported, Declined) as lack:
+                self._refusal = self._refusal or _lacking(lack)
+        if self._refusal and self._calls:
+            raise Stop(self._refusal)
+
+
+def _lacking(lack: Unsupported | Declined) -> Verdict:
+    line = lack.line if isinstance(lack, Unsupported) else None
+    where = (Diagnostic(line, "The emulator lacks this.", "warning"),) if line else ()
+    return Verdict("untested", "not_emulated", f"The emulator cannot run {lack}. {findings.NEXT_STEP}", where)
