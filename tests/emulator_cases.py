@@ -164,7 +164,8 @@ RIGHT = [
         "constants and templates",
         "x * 6",
         "y[i] = scaled<2>(x[i]);",
-        before="__constant__ float by[] = {1, 3};\ntemplate <int N> __device__ float scaled(float v) { return N * by[1] * v; }",
+        before="__constant__ float by[] = {1, 3};\n"
+        "template <int N> __device__ float scaled(float v) { return N * by[1] * v; }",
     ),
     Case("the same value from all", "x * 3", "__shared__ float s; s = 3; __syncthreads(); y[i] = s * x[i];"),
     Case(

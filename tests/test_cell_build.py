@@ -136,9 +136,9 @@ def test_a_missing_nvcc_lists_the_places_tried(monkeypatch, tmp_path):
         toolchain.find.__wrapped__()
 
 
-def test_without_a_gpu_a_cell_is_compiled_but_not_judged(study, no_gpu):
+def test_without_a_gpu_a_cell_is_judged_but_not_timed(study, no_gpu):
     run = study.run(sources.SOFTMAX_CELL)
-    assert (run.verdict, run.cause, run.time_us, run.kernels[0].name) == ("untested", "no_gpu", None, "softmax_rows")
+    assert (run.verdict, run.cause, run.time_us, run.kernels[0].name) == ("correct", "passed", None, "softmax_rows")
     assert study.run(sources.SOFTMAX_CELL.partition("def ")[0]).cause == "no_forward"
 
 

@@ -96,9 +96,3 @@ def test_the_problems_faults_are_not_the_candidates(open_study, source, options,
     run = open_study(source, **options).run(module("return x"))
     assert (run.verdict, run.cause) == ("untested", cause)
     assert words in run.reason
-
-
-@pytest.mark.parametrize("source", [module("return x.cuda()"), "import triton\n" + module()], ids=["cuda", "triton"])
-def test_what_needs_a_gpu_is_untested_without_one(study, no_gpu, source):
-    run = study.run(source)
-    assert (run.verdict, run.cause) == ("untested", "no_gpu")

@@ -77,7 +77,7 @@ def test_python_that_expects_a_gpu_gets_one(study):
     [
         ("import triton\n" + module(), "Triton"),
         (module("torch.cuda.CUDAGraph().capture_begin()"), "emulator lacks"),
-        ("#include <cub/cub.cuh>\n" + softmax_cell_with("cub::Sum();"), "cub"),
+        ("#include <cub/warp/warp_reduce.cuh>\n" + softmax_cell_with("using R = cub::WarpReduce<int>;"), "cub"),
     ],
 )
 def test_what_is_lacking_is_named_with_the_next_step(study, source, words):

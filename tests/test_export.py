@@ -2,7 +2,6 @@ import ast
 
 import pytest
 
-from workbench import gpu
 from workbench.build import headers
 
 from sources import SOFTMAX_CELL, module, problem
@@ -38,7 +37,7 @@ def test_an_export_builds_with_stock_torch_and_gets_the_cells_verdict(rich_study
     path = cell.export(tmp_path / "new" / "exported.py")
     exported = rich_study.run(path)
     assert "workbench" not in path.read_text()
-    assert (exported.verdict, exported.error) == ("correct" if gpu.find() else "untested", cell.error)
+    assert (exported.verdict, exported.error) == ("correct", cell.error)
     assert {(k.name, k.registers) for k in exported.kernels} == {(k.name, k.registers) for k in cell.kernels}
 
 

@@ -10,7 +10,6 @@ import torch
 from torch.utils import cpp_extension
 
 import workbench as wb
-from workbench import gpu
 from workbench.build import process, request
 from workbench.cli import main
 
@@ -51,7 +50,7 @@ def study(open_study):
 )
 def test_it_builds_and_shows_its_kernels_from_the_cache_too(study, source):
     for run in (study.run(source), study.run(source)):
-        assert (run.verdict, run.kernels[0].name) == ("correct" if gpu.find() else "untested", "twice_kernel")
+        assert (run.verdict, run.kernels[0].name) == ("correct", "twice_kernel")
 
 
 def test_an_error_stands_on_its_line_within_the_string(study):

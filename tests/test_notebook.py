@@ -22,8 +22,17 @@ def shown(cell):
 def test_the_tour_runs_top_to_bottom(tmp_path):
     cells = execute(nbformat.read(ROOT / "notebooks/00_tour.ipynb", 4), tmp_path)
     verdicts = [shown(cell).split()[1] for cell in cells if "def forward" in cell.source]
-    assert verdicts == (["correct", "incorrect", "correct"] if gpu.find() else ["untested"] * 3)
-    assert (tmp_path / "fast_softmax.py").exists()
+    assert verdicts == ["correct", "incorrect", "correct"] and (tmp_path / "fast_softmax.py").exists()
+    assert sum("Recorded against" in shown(cell) for cell in cells) == (0 if gpu.find() else 2)
+
+
+def test_breaking_a_kernel_of_the_tour_turns_its_verdict(tmp_path):
+    tour = nbformat.read(ROOT / "notebooks/00_tour.ipynb", 4)
+    for cell in tour.cells:
+        cell.source = cell.source.replace("__syncthreads();  // every warp", "// every warp")
+        cell.source = cell.source.replace("%%cuda row-in-registers", "%%cuda row-in-registers --emulate")
+    card = next(shown(cell) for cell in execute(tour, tmp_path) if "%%cuda row-in-registers" in cell.source)
+    assert ": incorrect" in card and "Error on reduce.cuh, line 12" in card and "Recorded" not in card
 
 
 CELLS = {

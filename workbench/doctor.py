@@ -88,7 +88,7 @@ def _python_headers() -> Finding:
 def _gpu() -> Finding:
     found, wanted = gpu.find(), toolchain.torch_versions()[1]
     if found is None:
-        text = "None found; if you have one, try nvidia-smi. Cells compile, and PyTorch code is checked on the CPU."
+        text = "None found; if you have one, try nvidia-smi. Kernels are emulated on the CPU, and not timed."
         return Finding("GPU", "missing", text)
     if int(found.arch.removeprefix("sm_")) < OLDEST_ARCH:
         return Finding("GPU", "broken", f"{found.name} ({found.arch}) is older than the T4 (sm_{OLDEST_ARCH}).")
@@ -99,9 +99,8 @@ def _gpu() -> Finding:
 
 
 def _worker() -> Finding:
-    source = _PROBE if gpu.find() else "def forward(self, x):\n    return x.t().contiguous()\n"
     with tempfile.TemporaryDirectory() as results:
-        run = Study("transpose", {"rows": 64, "cols": 32}, results=results).run(source)
+        run = Study("transpose", {"rows": 64, "cols": 32}, results=results).run(_PROBE)
     if run.verdict != "correct":
         return Finding("A whole run", "broken", f"{run.verdict}: {run.reason}")
     return Finding("A whole run", "ok", f"a transpose was judged correct on {run.device}")

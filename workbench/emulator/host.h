@@ -1,4 +1,5 @@
 // What stands in for at::cuda and c10::cuda in an emulated launcher: one device, with one stream.
+#include <c10/util/Exception.h>
 #include <cuda_runtime.h>
 
 struct cublasContext;
@@ -24,6 +25,7 @@ struct CUDAGuard {
 using OptionalCUDAGuard = CUDAGuard;
 using CUDAStreamGuard = CUDAGuard;
 
+inline void check(cudaError_t status) { TORCH_CHECK(!status, "CUDA error: ", cudaGetErrorString(status)); }
 inline int current_device() { return 0; }
 inline int device_count() { return 1; }
 inline bool is_available() { return true; }

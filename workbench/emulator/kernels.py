@@ -17,8 +17,9 @@ _HERE = Path(__file__).parent
 _STANDARD = "-std=gnu++20"
 
 # At -O0 g++ leaves out some hooks. The passes that are turned off would take a float4's load apart.
+# In DWARF 5, addr2line mistakes the file that a #line names.
 _FLAGS = (
-    *(_STANDARD, "-O1", "-g1", "-fsanitize=thread", "--param=tsan-distinguish-volatile=1", "-fpermissive"),
+    *(_STANDARD, "-O1", "-gdwarf-4", "-g1", "-fsanitize=thread", "--param=tsan-distinguish-volatile=1", "-fpermissive"),
     *("--param=tsan-instrument-func-entry-exit=0", "-fno-tree-sra", "-fno-ipa-sra", "-fno-tree-fre", "-fno-ipa-icf"),
     *("-fno-strict-aliasing", "-fwrapv", "-fno-exceptions", "-fno-math-errno", "-fno-threadsafe-statics"),
     *("-U_FORTIFY_SOURCE", "-fno-crossjumping"),

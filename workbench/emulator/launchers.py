@@ -21,6 +21,8 @@ _SWAPS = (
     (r"(?<=::)(k?)CUDA\b|\b(k)CUDA\b", r"\1\2CPU"),
     (r"(?<=[.>])cuda(?=\s*\(\s*\))", "cpu"),
     (r'"cuda(:\d)?"', '"cpu"'),
+    (r"\bC10_CUDA_KERNEL_LAUNCH_CHECK\s*\(", "C10_CUDA_CHECK(cudaGetLastError()"),
+    (r"(?<!define )\b(C10|AT)_CUDA_CHECK\b(?=\s*\()", "at::cuda::check"),
     (_CUDA_NAMESPACE, "::workbench::cuda::"),
 )
 _CUDA_CALL = re.compile(r"\bU ((?:__)?cu(?:da|blas|dnn|fft|rand|sparse|solver|[A-Z])\w+)")
@@ -75,7 +77,10 @@ def _built(request: Request, locate: diagnostics.Locate) -> Extension:
 
 def _kernels(found: Split, twins: list[link.Twin], locate: diagnostics.Locate) -> Path:
     exports = [link.address(twin, found) for twin in twins]
-    return kernels.compiled(device_text(found, generous=False), exports, {}, [], locate)
+    try:
+        return kernels.compiled(device_text(found, generous=False, instances=exports), exports, {}, [], locate)
+    except Unsupported:
+        return kernels.compiled(device_text(found, generous=True), exports, {}, [], locate)
 
 
 def _rewritten(unit: host_unit.HostUnit) -> host_unit.HostUnit:
@@ -87,7 +92,7 @@ def _rewritten(unit: host_unit.HostUnit) -> host_unit.HostUnit:
         raise Unsupported(f"a launcher that keeps a tensor on the host (`{made[0]}`; is x.options() missing?)")
     for pattern, replacement in _SWAPS:
         text = re.sub(pattern, replacement, text)
-    return replace(unit, prelude=unit.prelude + stand_ins * bool(used), text=text)
+    return replace(unit, prelude=unit.prelude + stand_ins * ("::workbench::cuda::" in text), text=text)
 
 
 def _linked(objects: list[Path], request: Request) -> Path:

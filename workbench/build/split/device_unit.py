@@ -19,7 +19,7 @@ def compiled(found: Split, instances: Sequence[str], flags: Flags) -> Path:
     """
     uses = "".join(f"void* workbench_use_{number} = (void*){each};\n" for number, each in enumerate(instances))
     uses = f'#line 1 "{blame.INSTANCES_FILE}"\n{uses}'
-    sparing = device_text(found, generous=False).rstrip() + "\n" + uses
+    sparing = device_text(found, generous=False, instances=instances).rstrip() + "\n" + uses
     options = [flags.standard, *(flag for flag in flags.defines if flag[2:].startswith(("__CUDA_NO_", "NDEBUG")))]
     options += [*flags.nvcc, *(flag for flag in flags.host if flag[2:].isdigit())]
 

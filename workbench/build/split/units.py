@@ -3,7 +3,7 @@
 import collections
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..declarations import Unbalanced, Unit, Unreadable
@@ -140,9 +140,9 @@ def _is_made_on_demand(part: Part) -> bool:
     return bool(found.is_template or is_internal or (part.role != "kernel" and "const" in found.head))
 
 
-def device_text(found: Split, generous: bool) -> str:
-    """With the includes that device code needs. `generous` adds all that it could possibly need."""
-    code, has_torch = library.INCLUDE.sub("", found.device), False
+def device_text(found: Split, generous: bool, instances: Sequence[str] = ()) -> str:
+    """With the includes that device code and its `instances` need. `generous` adds all that it could possibly need."""
+    code, has_torch = "\n".join([library.INCLUDE.sub("", found.device), *instances]), False
 
     def replacement(include: re.Match[str]) -> str:
         nonlocal has_torch
