@@ -52,10 +52,9 @@ def _torch() -> Finding:
 
 def _cache() -> Finding:
     try:
-        cache.root().mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=cache.root()).close()
-    except OSError as error:
-        return Finding("Build cache", "broken", f"{error}. Set WORKBENCH_CACHE to a writable folder.")
+        cache.check_writable()
+    except toolchain.ToolchainError as error:
+        return Finding("Build cache", "broken", str(error))
     return Finding("Build cache", "ok", str(cache.root()))
 
 

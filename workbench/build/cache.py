@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from .toolchain import ToolchainError
+
 DEFAULT_CAP_GB = 5.0
 
 # A build may still be reading an entry that was used this recently.
@@ -45,6 +47,13 @@ def find(name: str) -> Path | None:
     return root() / name if _ENTRY.fullmatch(name) and use(root() / name) else None
 
 
+def check_writable() -> None:
+    with contextlib.suppress(OSError):
+        root().mkdir(parents=True, exist_ok=True)
+    if not (root().is_dir() and os.access(root(), os.W_OK)):
+        raise ToolchainError(f"The build cache {root()} cannot be written. Set WORKBENCH_CACHE to a writable folder.")
+
+
 def entry(kind: str, key: object, fill: Callable[[Path], None]) -> Path:
     """The folder for `key`, made by `fill` if it is not there. Nothing is kept of a `fill` that raises.
 
@@ -54,7 +63,7 @@ def entry(kind: str, key: object, fill: Callable[[Path], None]) -> Path:
     if use(folder := path(kind, key)):
         return folder
     cap = cap_bytes()
-    folder.parent.mkdir(parents=True, exist_ok=True)
+    check_writable()
     with _locked(folder):
         if use(folder):
             return folder

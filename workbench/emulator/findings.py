@@ -89,10 +89,10 @@ def warnings(events: Iterable[Event]) -> tuple[Diagnostic, ...]:
 
 def traffic(events: Iterable[Event]) -> tuple[Traffic, ...]:
     """Summed over the instructions of one kind on each line."""
-    groups = collections.defaultdict(list)
+    groups = collections.defaultdict[tuple[str, str, int, int, int, int], list[dict[str, int]]](list)
     for event in events:
         if event.kind == "traffic" and event.place[1]:
-            kind = (event.numbers[name] for name in ("is_shared", "writes", "width"))
+            kind = event.numbers["is_shared"], event.numbers["writes"], event.numbers["width"]
             groups[event.kernel, event.place[0] or "", event.place[1], *kind].append(event.numbers)
     rows = []
     for (kernel, file, line, is_shared, writes, width), group in sorted(groups.items()):

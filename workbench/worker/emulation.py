@@ -49,7 +49,7 @@ class Emulator:
 
     def cell(self, image: Image) -> LoadedCell | None:
         with self._building():
-            return self._machine and self._machine.load_cell(self._candidate, image)
+            return self._machine.load_cell(self._candidate, image) if self._machine else None
         return None
 
     def extension(self, arguments: dict[str, Any], real: Any, python: str) -> Any:
