@@ -90,15 +90,15 @@ def compare_builds(path: Path, keep: Path, with_stock: bool) -> dict[str, Any]:
 
 
 def host_us(models: list[Callable[..., Any]], inputs: list[Any]) -> list[float]:
-    """Alternately, on a queue that is emptied before it could make a call wait."""
+    """Each call starts on an idle GPU, so that a full queue cannot make it wait."""
     samples_us: list[list[float]] = [[], []]
     deadline = time.perf_counter() + 0.3
     while time.perf_counter() < deadline or len(samples_us[0]) < 10:
         for side in (0, 1, 1, 0):
+            torch.cuda.synchronize()
             before = time.perf_counter()
             models[side](*inputs)
             samples_us[side].append(1e6 * (time.perf_counter() - before))
-        torch.cuda.synchronize()
     return [round(statistics.median(each), 2) for each in samples_us]
 
 

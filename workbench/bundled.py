@@ -1,4 +1,4 @@
-"""Where the bundled problems and notebooks are."""
+"""Where the bundled problems, notebooks and recordings are."""
 
 from pathlib import Path
 

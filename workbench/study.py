@@ -97,7 +97,7 @@ class Study:
         """The runs of this problem, at these sizes, that were recorded on a GPU. It can be read, but not added to."""
         if not self._recordings():
             raise ValueError(
-                f"Nothing was recorded for {self.name} at these sizes. See the manual's page on the emulator."
+                f"Nothing was recorded for {self.name} at these sizes. Open it at the sizes of a recording in results/recorded."
             )
         recording = copy.copy(self)
         recording._is_recording = True
