@@ -23,7 +23,7 @@ from extensions import Arguments, by_stock, forked, imported
 HERE = Path(__file__).parent
 EDITS = {
     "kernel edit": (r"__global__[^{;]*\{", "if (blockIdx.x == {}) return;"),
-    "launcher edit": (r"\([^{;()]*Tensor[^{;]*\{", "volatile int edit = {};"),
+    "launcher edit": (r"\([^{;()]*Tensor[^{;]*\{", "volatile int edit_{} = 0;"),
 }
 
 _numbers = itertools.count(1_000_000)

@@ -90,7 +90,7 @@ std::tuple<torch::Tensor, torch::Tensor> launch_all(torch::Tensor like, int64_t 
   });
   stepped<float, (8 >> 1)><<<four >> 2, min(1, 2u)>>>(slot++, 5);
   if (four < 0) signed_one<Sign::plus><<<1, 1>>>(slot++); else signed_one<Sign::minus><<<1, 1>>>(slot++);
-  summed < < <1, 1> > > (slot++, 1, 2.5f, 'a');
+  summed << <1, 1 >> > (slot++, 1, 2.5f, 'a');
   if (sizeof(float) == 3) stepped<float, 9><<<1, 1>>>(slot, 0);  // compiled, and then optimised away
   ONE_THREAD(overloaded, slot++, 'c');
   ONE_THREAD(overloaded, slot++, 1.0f);

@@ -10,12 +10,11 @@ from workbench.build import extension
 
 pytestmark = pytest.mark.slow
 
-ROUTES = ["split", pytest.param("stock", marks=pytest.mark.gpu)]
 EXPECTED = [20, -1, 100.5, 1, 2, 12.5, 10, 203, 50.5, 8, 7, 9, 5, 2016, 96, 11, 8, 400, 51, 1]
 PROTOTYPE = "std::tuple<torch::Tensor, torch::Tensor> launch_all(torch::Tensor, int64_t, std::optional<torch::Tensor>);"
 
 
-@pytest.fixture(scope="module", params=ROUTES)
+@pytest.fixture(scope="module", params=["split", "stock"])
 def built(request):
     arguments = {
         "name": "launch_cases",

@@ -118,6 +118,8 @@ def test_what_only_nvcc_can_compile_is_declined(source, reason):
         (KERNEL + "void f() { k(0); }", "so launch it"),
         ("void g() {}\nvoid f() { g<<<1, 1>>>(); }", "not a kernel"),
         (KERNEL + "void f() { k<<<1, 1>>(0); }", "needs `>>>`"),
+        (KERNEL + "void f() { k<<<1, 1> > >(0); }", "without spaces"),
+        (KERNEL + "void f() { k < < <1, 1> > >(0); }", "so launch it"),
         (KERNEL + "void f() { ", "never closed"),
     ],
 )

@@ -38,6 +38,9 @@ class BuildError(RuntimeError):
         super().__init__(place + first.message)
         self.diagnostics, self.log, self.cause = diagnostics, log[:MAX_LOG_CHARACTERS], cause
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.diagnostics, self.log, self.cause)
+
     @property
     def verdict(self) -> Verdict:
         return Verdict("compile_error", self.cause, str(self), self.diagnostics, self.log)

@@ -13,7 +13,7 @@ _CODE = rf"""
   | (?P<string>(?:u8|[uUL])?(?:R"(?P<tag>[^()\\\s"]{{0,16}})\(.*?(?:\)(?P=tag)"|\Z) | {_QUOTED}))
   | (?P<name>[A-Za-z_$][A-Za-z0-9_$]*)
   | (?P<number>\.?[0-9](?:[eEpP][+-]|'\w|[\w.])*+)
-  | (?P<mark><\s*+<\s*+<|<<|[<>=!]=|::|->|\.\.\.|\#\#|.)
+  | (?P<mark><<[ \t]*<|<<|[<>=!]=|::|->|\.\.\.|\#\#|.)
 """
 _DIRECTIVE = rf"(?P<directive>\#(?:\\\n | {_COMMENT} | {_QUOTED} | [^\n])*+)"
 _IN_FILE = re.compile(f"{_DIRECTIVE} | {_CODE}", re.VERBOSE | re.DOTALL)

@@ -1,5 +1,6 @@
 """Kernels and their launches as plain C++, which then resolves overloads, templates and conversions by itself."""
 
+import re
 from collections.abc import Iterator
 
 from ..declarations import KERNEL_ATTRIBUTES, Declaration, Unit
@@ -39,7 +40,7 @@ def stub(unit: Unit, kernel: Declaration) -> list[Edit]:
 
 def is_launch(unit: Unit, index: int) -> bool:
     text = unit.at(index)
-    return text.startswith("<") and len(text) > 2 and unit.at(index - 1) != "operator"
+    return text.startswith("<<") and len(text) > 2 and unit.at(index - 1) != "operator"
 
 
 def rewritten(unit: Unit, index: int) -> Iterator[Edit]:
@@ -49,6 +50,8 @@ def rewritten(unit: Unit, index: int) -> Iterator[Edit]:
         if unit.at(end) in ("", ";", ")", "]", "}") or is_launch(unit, end):
             raise Mistake("This launch needs `>>>` and then its arguments in parentheses.", unit.tokens[index])
         end = max(end, unit.partner.get(end, end)) + 1
+    if not re.fullmatch(r">>[ \t]*>", unit.text(end, end + 2)):
+        raise Mistake("nvcc needs this launch's `>>>` without spaces.", unit.tokens[end])
     configuration = "".join(
         " " * (unit.tokens[i].start > unit.tokens[i - 1].end) + unit.at(i) for i in range(index + 1, end)
     )
