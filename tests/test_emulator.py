@@ -36,6 +36,18 @@ def test_a_finding_names_the_thread_the_block_and_the_array(open_study):
     )
 
 
+def test_device_variables_can_race(open_study):
+    case = Case("", "x * 1", "total += x[i];", before="__device__ float total;")
+    run = open_study(case.problem, emulate=True).run(case.source)
+    assert run.cause == "race" and "a __device__ variable" in run.diagnostics[0].message
+
+
+def test_flags_and_templates_chosen_at_run_time_reach_the_emulator(study):
+    cell = SOFTMAX_CELL.replace("__global__", "template <class E> __global__").replace("float top", "T top")
+    cell = cell.replace("softmax_rows[", "softmax_rows.of(x.dtype)[")
+    assert study.run("%%cuda --flags '-D T=float'\n" + cell).verdict == "correct"
+
+
 def test_launch_bounds_hold(study):
     run = study.run(SOFTMAX_CELL.replace("void", "void __launch_bounds__(16)"))
     assert run.cause == "launch_refused" and "16 threads" in run.reason

@@ -51,11 +51,6 @@ def cell_outline(cell: Candidate) -> Outline:
     return outline([*cell.headers.values(), cell.cuda], cell.flags)
 
 
-def preprocessor_flags(cell: Candidate) -> list[str]:
-    macros = re.findall(r"(?:^|\n)(-[DU])\n?(.+)", "\n".join(cell.flags))
-    return [*map("".join, macros), *(f"-I{folder.absolute()}" for folder in headers.search_folders(cell.flags))]
-
-
 def locator(cell: Candidate) -> diagnostics.Locate:
     def locate(file: str, line: int) -> tuple[str | None, int] | None:
         name = file.removeprefix("./").removeprefix("headers/")

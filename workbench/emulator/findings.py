@@ -9,6 +9,8 @@ from .machine import Event
 
 NEXT_STEP = "Run it on a GPU; Colab lends one."
 
+_VARIABLES = 2  # the runtime's name for them
+
 _RACE = (
     "{Thread} {accesses} {element}, and {other_thread} {other_accesses} it{on_other_line} with nothing to order them."
 )
@@ -138,12 +140,13 @@ def _placed(event: Event, template: str, name: VerdictName) -> Diagnostic:
     index, other_index = (_index(numbers.get(key, 0), block) for key in ("thread", "other_thread"))
     block_index, other_block = _index(numbers["block"], grid), _index(numbers.get("other_block", 0), grid)
     shared = f"the shared array `{event.array}`" if event.array else "the dynamic shared memory"
+    element = f"byte {numbers.get('offset', 0):,} of {shared if numbers.get('is_shared', 1) else 'a tensor'}"
     words = {
         "Thread": f"In {event.kernel}, thread {index} of block {block_index}",
         "other_thread": f"thread {other_index}" + f" of block {other_block}" * (other_block != block_index),
         "accesses": "writes" if numbers.get("writes") else "reads",
         "other_accesses": "writes" if numbers.get("other_writes") else "reads",
-        "element": f"byte {numbers.get('offset', 0):,} of {shared if numbers.get('is_shared', 1) else 'a tensor'}",
+        "element": "a __device__ variable" if numbers.get("array") == _VARIABLES else element,
         "on_other_line": f" on line {other_line}{f' of {other_file}' * bool(other_file)}" * bool(other_line),
     }
     names = {"index": index, "other_index": other_index, "block_index": block_index, "kernel": event.kernel}

@@ -22,7 +22,7 @@ _FLAGS = (
     *(_STANDARD, "-O1", "-gdwarf-4", "-g1", "-fsanitize=thread", "--param=tsan-distinguish-volatile=1", "-fpermissive"),
     *("--param=tsan-instrument-func-entry-exit=0", "-fno-tree-sra", "-fno-ipa-sra", "-fno-tree-fre", "-fno-ipa-icf"),
     *("-fno-strict-aliasing", "-fwrapv", "-fno-exceptions", "-fno-math-errno", "-fno-threadsafe-statics"),
-    *("-U_FORTIFY_SOURCE", "-fno-crossjumping"),
+    *("-U_FORTIFY_SOURCE", "-fno-crossjumping", "-fno-aggressive-loop-optimizations"),
 )
 _WRAPPED = ("__assert_fail", "memcpy", "memset")
 

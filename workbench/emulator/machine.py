@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..build import cache, device, disassembly, extension, occupancy, process, source_map
+from ..build import cache, device, disassembly, extension, headers, occupancy, process, source_map
 from ..build.device import Image
 from ..build.diagnostics import Locate
 from ..build.request import CPP_FILE, CUDA_FILE
+from ..build.split import host_unit
 from ..build.symbols import demangle, split_signature
 from ..candidate import Candidate
 from ..launch.arguments import MAX_THREADS, Dim3
@@ -61,8 +62,10 @@ class Machine:
     def load_cell(self, cell: Candidate, image: Image) -> "LoadedCell":
         named = device.addresses(image.build.kernels)
         target = f"#define __CUDACC__\n#define __CUDA_ARCH__ {re.sub(r'[^0-9]', '', image.build.arch)}0\n"
+        macros = re.findall(r"(?m)^(-[DU])\n?(.+)", "\n".join(cell.flags))
+        target += "".join(host_unit.directive("".join(flag)) for flag in macros)
         text, locate = f'{target}#line 1 "{device.SOURCE_NAME}"\n{cell.cuda}', device.locator(cell)
-        flags = device.preprocessor_flags(cell)
+        flags = [f"-I{folder.absolute()}" for folder in headers.search_folders(cell.flags)]
         folder = kernels.compiled(text, [address for _, _, address in named], cell.headers, flags, locate)
         library, module, exports = self._open(folder, locate)
         stubs = {kernel.symbol: export for (kernel, _, _), export in zip(named, exports, strict=False)}

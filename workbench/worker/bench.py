@@ -68,7 +68,7 @@ def prepare(setup: Setup, link: Link) -> Bench:
 def _refuse_if_large(reference: Reference) -> None:
     if (size_bytes := reference.input_bytes() or 0) > MAX_CPU_INPUT_BYTES:
         reason = (
-            f"There is no GPU here, and the inputs take {size_bytes >> 20:,} MiB; a CPU checks at most "
+            f"The inputs take {size_bytes >> 20:,} MiB; a CPU checks at most "
             f"{MAX_CPU_INPUT_BYTES >> 20} MiB. Pass smaller sizes=, or declare {sizes.SMALL} in the problem."
         )
         raise Stop(Verdict("untested", "too_large", reason))

@@ -109,7 +109,8 @@ def _real_header(text: str) -> str:
     return "".join(f"#include <{name}>\n" for name in widest or included if "/cuda/" not in name)
 
 
-def _directive(flag: str) -> str:
+def directive(flag: str) -> str:
+    """A -D or -U flag as a line of source."""
     name, equals, value = flag[2:].partition("=")
     return f"#undef {name}\n" if flag.startswith("-U") else f"#define {name} {value if equals else 1}\n"
 
@@ -120,7 +121,7 @@ def _compile(header: str, text: str, unit: HostUnit, folder: Path, *options: str
         options += ("-include", str(precompiled.header(header, flags)))
     options += tuple(f"-I{path}" for path in unit.flags.include_folders)
     # On the command line, a macro that the header mentions would make g++ read that header's text again.
-    (folder / "unit.cpp").write_text("".join(map(_directive, unit.flags.defines)) + text, encoding="utf-8")
+    (folder / "unit.cpp").write_text("".join(map(directive, unit.flags.defines)) + text, encoding="utf-8")
     succeeded, log = process.run([*precompiled.gxx(flags), *options, "-c", "unit.cpp", "-o", "unit.o"], folder)
     if not succeeded:
         raise Rejected(log, unit.text)

@@ -76,4 +76,5 @@ inline Export exported(const volatile void* variable) { return {(const void*)var
 #undef __grid_constant__
 #define __grid_constant__
 #define __maxnreg__(...)
+#define __noinline__
 #define __restrict__

@@ -2,7 +2,8 @@
 namespace workbench {
 namespace {
 
-constexpr long long kDynamicArray = 1;  // no static array is this near the anchor
+// Names that no static array has, since none is this near the anchor. All __device__ variables count as one region.
+constexpr long long kDynamicArray = 1, kVariables = 2;
 constexpr ptrdiff_t kSharedGapBytes = 16 << 10;
 constexpr unsigned kPollsBetweenYields = 256, kAccessesBetweenLooks = 1 << 20;
 
@@ -21,8 +22,11 @@ struct Extent {
 Extent extent_near(char* address) {
   if (address >= dynamic_shared - kSharedGapBytes && address < dynamic_shared + kMostSharedBytes)
     return {dynamic_shared, launch.dynamic_bytes, true, kDynamicArray};
-  char* anchor = launch.kernel->module->anchor();
-  auto& arrays = launch.kernel->module->shared_arrays;
+  Module& module = *launch.kernel->module;
+  if (address >= module.begin && address < module.end)
+    return {(char*)module.begin, size_t(module.end - module.begin), false, kVariables};
+  char* anchor = module.anchor();
+  auto& arrays = module.shared_arrays;
   auto [begin, tensor] = allocation_near(address);
   if (auto after = arrays.upper_bound(address - anchor + kSharedGapBytes); !begin && after != arrays.begin())
     if (auto [place, bytes] = *--after; address < anchor + place + (1 << 16) - kSharedGapBytes)
@@ -56,7 +60,6 @@ __attribute__((noinline)) void watch(char* address, size_t bytes, int width, Use
   Module& module = *launch.kernel->module;
   if (++accesses % kAccessesBetweenLooks == 0 && seconds() - launch.block_began_s > budget_s) fault("endless", code);
   if ((is_volatile || use >= Use::sum) && ++polls % kPollsBetweenYields == 0) yield(State::spinning);
-  if (is_within(address, module.begin, module.end - module.begin)) return;  // a __device__ or __constant__ variable
   uint16_t& number = module.site_at[code - module.begin];
   if (!number) {
     if (sites.size() > UINT16_MAX) fault("too_long", code);
@@ -77,7 +80,7 @@ __attribute__((noinline)) void watch(char* address, size_t bytes, int width, Use
     region.block = block_began;
   }
   check_for_races(region, address, bytes, number, use != Use::load);
-  if (is_counting && use <= Use::store)
+  if (is_counting && use <= Use::store && region.name != kVariables)
     for (size_t done = 0; done < bytes; done += width) log_request(number, address + done, width, region.is_shared);
 }
 
