@@ -143,10 +143,11 @@ def _is_made_on_demand(part: Part) -> bool:
 def device_text(found: Split, generous: bool, instances: Sequence[str] = ()) -> str:
     """With the includes that device code and its `instances` need. `generous` adds all that it could possibly need."""
     code, has_torch = "\n".join([library.INCLUDE.sub("", found.device), *instances]), False
+    kept = {name: library.for_device(name, code, generous) for name in set(library.INCLUDE.findall(found.device))}
 
     def replacement(include: re.Match[str]) -> str:
         nonlocal has_torch
-        lines = [include[0]] * library.for_device(include[1], code, generous)
+        lines = [include[0]] * kept[include[1]]
         if library.is_torch(include[1]) and not has_torch:
             file, number = place(found.device, include.start())
             lines, has_torch = (
@@ -160,4 +161,5 @@ def device_text(found: Split, generous: bool, instances: Sequence[str] = ()) -> 
 
 def host_text(found: Split) -> str:
     code = library.INCLUDE.sub("", found.host)
-    return library.INCLUDE.sub(lambda include: include[0] * library.for_host(include[1], code), found.host)
+    kept = {name: library.for_host(name, code) for name in set(library.INCLUDE.findall(found.host))}
+    return library.INCLUDE.sub(lambda include: include[0] * kept[include[1]], found.host)
