@@ -36,16 +36,30 @@ def test_a_finding_names_the_thread_the_block_and_the_array(open_study):
     )
 
 
-def test_device_variables_can_race(open_study):
-    case = Case("", "x * 1", "total += x[i];", before="__device__ float total;")
+@pytest.mark.parametrize(
+    ("body", "cause", "words"),
+    [
+        ("total += x[i];", "race", "a __device__ variable"),
+        ("__shared__ float s; if (t == 0) s = 0; atomicAdd(&s, 1); y[i] = x[i];", "race", "`s`"),
+        ("__shared__ float s[64]; s[t] = x[i]; __threadfence_block(); y[i] = s[t ^ 1];", "race", "`s`"),
+        ("half2 pair = *(const half2*)((const half*)x + 1); y[i] = __low2float(pair);", "misaligned_access", "4 bytes"),
+        ("float own[4]; for (int j = 0; j < 60 + t; j++) own[j] = x[j]; y[i] = own[t % 4];", "illegal_access", "local"),
+    ],
+)
+def test_subtler_faults(open_study, body, cause, words):
+    case = Case("", "x * 1", body, before="__device__ float total;")
     run = open_study(case.problem, emulate=True).run(case.source)
-    assert run.cause == "race" and "a __device__ variable" in run.diagnostics[0].message
+    assert run.cause == cause and words in run.diagnostics[0].message, run
+
+
+def test_an_output_left_on_the_cpu_is_wrong(study):
+    assert study.run(SOFTMAX_CELL.replace("return y", "return y.cpu()")).cause == "wrong_device"
 
 
 def test_flags_and_templates_chosen_at_run_time_reach_the_emulator(study):
-    cell = SOFTMAX_CELL.replace("__global__", "template <class E> __global__").replace("float top", "T top")
+    cell = SOFTMAX_CELL.replace("__global__", "template <class E> __global__").replace("float top", "REAL top")
     cell = cell.replace("softmax_rows[", "softmax_rows.of(x.dtype)[")
-    assert study.run("%%cuda --flags '-D T=float'\n" + cell).verdict == "correct"
+    assert study.run("%%cuda --flags '-D REAL=float'\n" + cell).verdict == "correct"
 
 
 def test_launch_bounds_hold(study):
@@ -129,6 +143,7 @@ def test_bank_conflicts_are_counted_by_line_and_stored(open_study, width, confli
     ("body", "launch", "loads"),
     [
         ("y[i] = x[i % 64 * 64 + i / 64];", "64, 64", (4, 32, 4)),
+        ("((__nv_bfloat162*)y)[i] = ((const __nv_bfloat162*)x)[i];", "64, 64", (4, 4, 4)),
         ("y[i] = x[0];", "64, 64", (4, 1, 1)),
         ("float4 v = ((const float4*)x)[i]; y[i] = v.x + v.w;", "16, 64", (16, 16, 16)),
     ],

@@ -96,9 +96,7 @@ class Study:
     def recorded(self) -> "Study":
         """The runs of this problem, at these sizes, that were recorded on a GPU. It can be read, but not added to."""
         if not self._recordings():
-            raise ValueError(
-                f"Nothing was recorded for {self.name} at these sizes. Open it at the sizes of a recording in results/recorded."
-            )
+            raise ValueError(f"Nothing was recorded for {self.name} at these sizes. See results/recorded for what was.")
         recording = copy.copy(self)
         recording._is_recording = True
         return recording

@@ -21,7 +21,12 @@ _KINDS: dict[str, tuple[VerdictName, str, str]] = {
     "outside": ("runtime_error", "illegal_access", "{Thread} {accesses} {element}, which has {bytes:,} bytes."),
     "wild": ("runtime_error", "illegal_access", "{Thread} {accesses} an address in no tensor and no shared array."),
     "on_host": ("runtime_error", "illegal_access", "{Thread} {accesses} a tensor on the CPU. Give it device=x.device."),
-    "outside_in_cublas": ("runtime_error", "illegal_access", "A matrix given to cuBLAS reaches outside its tensor."),
+    "stack": ("runtime_error", "illegal_access", "{Thread} damages its stack. Is a local array too small?"),
+    "outside_in_cublas": (
+        "runtime_error",
+        "illegal_access",
+        "A matrix given to cuBLAS overruns its tensor. Check the leading dimensions.",
+    ),
     "misaligned": (
         "runtime_error",
         "misaligned_access",
@@ -34,7 +39,8 @@ _KINDS: dict[str, tuple[VerdictName, str, str]] = {
     "refused_shared": (
         "runtime_error",
         "launch_refused",
-        _REFUSED + "it may have {most_bytes:,} bytes of dynamic shared memory, not {bytes:,}.",
+        _REFUSED + "it may have {most_bytes:,} bytes of dynamic shared memory, not {bytes:,}. "
+        "In C++, cudaFuncSetAttribute raises that from 48 KiB.",
     ),
     "race": ("incorrect", "race", _RACE),
     "barriers_differ": (

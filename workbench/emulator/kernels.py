@@ -54,7 +54,19 @@ def runtime() -> Path:
 
 
 def language() -> Path:
-    return precompiled.header(f'// {cache.path("v", _version()).name}\n#include "{_HERE}/kernel/language.h"\n', _FLAGS)
+    """On the host, NVIDIA's headers copy a pair of halves one by one. A GPU moves it as one word, so here they do."""
+    home = next(folder for folder in toolchain.find().folders("include") if (folder / "cuda_fp16.h").exists())
+    halves = {path.name: path.read_text("utf-8", errors="replace") for path in home.glob("cuda_[fb][pf]16.h*")}
+    text = headers.inlined("#include <cuda_runtime.h>\n#include <cuda_bf16.h>", halves)
+    text = re.sub(r"this->x = src.x;\s*this->y = src.y;", "*(unsigned*)this = *(const unsigned*)&src;", text)
+    version = cache.path("version", _version()).name
+    return precompiled.header(f'{text}\n// {version}\n#include "{_HERE}/kernel/language.h"\n', _flags())
+
+
+def _flags() -> tuple[str, ...]:
+    """From version 12 on, g++ can give a variable that was never set a value that shows: a huge negative one."""
+    version = re.search(r"(\d+)\.\d+\.\d+", toolchain.find().host_compiler)
+    return *_FLAGS, *["-ftrivial-auto-var-init=pattern"] * bool(version and int(version[1]) >= 12)
 
 
 def compiled(
@@ -66,20 +78,21 @@ def compiled(
         refuse_lacking(f'#line 1 "{name}"\n{header}', locate)
     table = "".join(f"workbench::exported({address}), " for address in exports)
     text = f'{_translated(text)}\n#line 1 "exports"\n{(_HERE / "kernel/exports.h").read_text()}'
-    text = text.replace("WORKBENCH_EXPORTS", table)
+    text = precompiled.source("restrict.h") * ("RestrictPtrTraits" in text) + text.replace("WORKBENCH_EXPORTS", table)
 
     def fill(folder: Path) -> None:
         headers.write({name: _translated(header) for name, header in own_headers.items()}, folder / "headers")
         (folder / "kernels.cpp").write_text(text, encoding="utf-8")
         # In two steps, because a link with -fsanitize would bring the sanitizer's own hooks.
-        build = [*precompiled.gxx(_FLAGS), "-include", str(language()), "-Iheaders", *flags, "-c", "kernels.cpp"]
+        build = [*precompiled.gxx(_flags()), "-include", str(language()), "-Iheaders", *flags, "-c", "kernels.cpp"]
         link = [*survey.compiler(), "-shared", "-Wl,-Bsymbolic,-z,defs", *(f"-Wl,--wrap={name}" for name in _WRAPPED)]
         link += ["kernels.o", str(runtime()), "-o", LIBRARY]
         for command in (build, link, ["nm", "--format=sysv", "--demangle", "--defined-only", LIBRARY]):
             succeeded, log = process.run(command, folder)
             if not succeeded:
                 first = diagnostics.failure(log, locate).diagnostics[0]
-                raise Unsupported(f"this code ({first.message.splitlines()[0]})", None if first.file else first.line)
+                lack = re.split("; did you mean|\n", first.message)[0]
+                raise Unsupported(f"this code ({lack})", None if first.file else first.line)
         (folder / "symbols").write_text(log, encoding="utf-8")
         (folder / "kernels.o").unlink()
 

@@ -31,7 +31,8 @@ _NEEDS_NO_GPU = ("cudaGetErrorString", "cudaGetErrorName", "cublasGetStatusStrin
 # On a GPU such a tensor is out of a kernel's reach. Here nothing tells it from the others.
 _WITHOUT_DEVICE = re.compile(
     r"\b(?:torch|at)::(?:empty|zeros|ones|full|randn?|arange|tensor)\((?:\{[^{}]*\}|[\w.]+(?:\(\))?)"
-    r"(?:,\s*(?:[\d.f-]+|(?:(?:torch|at)::)?(?:dtype\()?(?:torch|at)::k(?!CUDA)\w+\)?|\w+\.(?:dtype|scalar_type)\(\)))*\)\s*;"
+    r"(?:,\s*(?:[\d.f-]+|(?:(?:torch|at)::)?(?:dtype\()?(?:torch|at)::k(?!CUDA)\w+\)?"
+    r"|\w+\.(?:dtype|scalar_type)\(\)|(?:torch|at)::(?:TensorOptions\(\)\.)?dtype\((?:[\w:]+|\w+\.\w+\(\))\)))*\)\s*;"
 )
 
 

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from ..build import cache, device, disassembly, extension, headers, occupancy, process, source_map
 from ..build.device import Image
 from ..build.diagnostics import Locate
@@ -98,11 +100,12 @@ class Machine:
     def begin_call(self, budget_s: float, counts: bool) -> None:
         self._runtime.workbench_begin_call(c_double(budget_s), c_bool(counts))
 
-    def mark_as_host(self, address: int) -> None:
-        self._runtime.workbench_mark_as_host(c_void_p(address))
+    def mark_as_host(self, tensor: torch.Tensor) -> None:
+        self._runtime.workbench_mark_as_host(_storage(tensor))
 
-    def is_on_device(self, address: int) -> bool:
-        return bool(self._runtime.workbench_is_on_device(c_void_p(address)))
+    def is_on_host(self, tensor: torch.Tensor) -> bool:
+        storage = _storage(tensor)
+        return bool(storage) and not self._runtime.workbench_is_on_device(storage)
 
     def events(self) -> list[Event]:
         """Those since the last time that this was called."""
@@ -156,6 +159,11 @@ class LoadedCell:
         self.runtime.workbench_launch(
             c_void_p(self.stubs[symbol]), (c_uint * 6)(*grid, *block), c_size_t(shared_bytes), table
         )
+
+
+def _storage(tensor: torch.Tensor) -> c_void_p:
+    """Null for a tensor that has no plain memory."""
+    return c_void_p(tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else 0)
 
 
 def _base(library: ctypes.CDLL) -> int:

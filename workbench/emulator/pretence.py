@@ -54,16 +54,14 @@ class Pretence(TorchFunctionMode):
         return self._on_host(result) if is_from_host else result
 
     def _is_on_device(self, tensor: torch.Tensor) -> bool:
-        if self._machine is None or tensor.layout != torch.strided or tensor.is_meta or not tensor.numel():
-            return True
-        return self._machine.is_on_device(tensor.untyped_storage().data_ptr())
+        return not (self._machine and self._machine.is_on_host(tensor))
 
     def _moved(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor if self._is_on_device(tensor) else tensor.clone()
 
     def _on_host(self, tensor: torch.Tensor) -> torch.Tensor:
-        if self._machine and tensor.layout == torch.strided:
-            self._machine.mark_as_host(tensor.untyped_storage().data_ptr())
+        if self._machine:
+            self._machine.mark_as_host(tensor)
         return tensor
 
     def _for_candidate(self, stand_in: Callable[..., Any], real: Callable[..., Any]) -> Callable[..., Any]:

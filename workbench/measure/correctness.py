@@ -100,8 +100,9 @@ def _judge_values(path: str, actual: torch.Tensor, expected: Expected, precision
     if comparison.is_within(error, allowed):
         return _Finding("", "", error, own, allowed)
     example = _element(path, actual, expected.oracle, found.worst_index)
+    limit = precision if is_rounded else "an integer output"
     if error.l2 > allowed.l2:
-        detail = f"the relative error is {error.l2:.1e}, and {precision} allows {allowed.l2:.1e}. At worst, {example}."
+        detail = f"the relative error is {error.l2:.1e}, and {limit} allows {allowed.l2:.1e}. At worst, {example}."
     else:
         detail = f"most values are right, but {example}."
     looser = [name for name in FLOORS if is_rounded and comparison.is_within(error, comparison.allowance(own, name))]

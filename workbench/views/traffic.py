@@ -25,7 +25,7 @@ def rows(run: Run) -> list[Row]:
 
 def _row(run: Run, counts: Traffic) -> Row:
     if counts.sectors is None or counts.ideal_sectors is None:
-        cost = f"{_waste(counts) / counts.requests:.3g} bank conflicts a request" if _waste(counts) else "no conflicts"
+        cost = f"bank conflicts: {_waste(counts) / counts.requests:.3g} a request" if _waste(counts) else "no conflicts"
     else:
         cost = f"{counts.sectors / counts.requests:.3g} sectors a request"
         cost += f"; {counts.ideal_sectors / counts.requests:.3g} would do" if _waste(counts) else ", the fewest"

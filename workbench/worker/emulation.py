@@ -35,6 +35,7 @@ class Emulator:
         self._events: list[Event] = []
         self._machine: Machine | None = None
         self._refusal: Verdict | None = None
+        self._left_on_host: Verdict | None = None
         self._calls = 0
         if assignment.image or re.search(r"__global__|load_inline", self._candidate.source):
             with self._building():
@@ -73,7 +74,11 @@ class Emulator:
                 self._machine.begin_call(self._budget_s, counts=not self._calls)
             self._calls += 1
             with self.pretence:
-                return model(*inputs)
+                output = model(*inputs)
+            for path, leaf in tensors.leaves(output, "output"):
+                if isinstance(leaf, torch.Tensor) and leaf.dim() and self._machine and self._machine.is_on_host(leaf):
+                    self._left_on_host = Verdict("incorrect", "wrong_device", f"The {path} is on the CPU, not the GPU.")
+            return output
 
         return call
 
@@ -83,7 +88,7 @@ class Emulator:
             return self._refusal or failure
         self._events += self._machine.events()
         self._link.send(Emulation(findings.traffic(self._events), findings.warnings(self._events)))
-        found = findings.verdict(self._events, failure)
+        found = findings.verdict(self._events, failure or self._left_on_host)
         return found and self._unless_in_doubt(found)
 
     def _unless_in_doubt(self, failure: Verdict) -> Verdict:

@@ -41,7 +41,7 @@ def bindings(request: Request, flags: Flags) -> HostUnit:
 
 
 def launchers(found: Split, flags: Flags) -> HostUnit:
-    text, prelude = host_text(found), precompiled.source("nvcc_host.h") + precompiled.source("overloads.h")
+    text, prelude = host_text(found), "".join(map(precompiled.source, ("nvcc_host.h", "overloads.h", "restrict.h")))
     if any(map(library.is_torch, library.INCLUDE.findall(text))):
         prelude += "".join(f"#include <{name}>\n" for name, use in library.HALF_HEADERS.items() if re.search(use, text))
     # The user's own -D flags have been expanded already, and those that are left are for the libraries.

@@ -33,6 +33,7 @@ WORKBENCH_1(double, normcdf, double, erfc(-x * M_SQRT1_2) / 2)
 WORKBENCH_1(float, normcdff, float, normcdf(x))
 WORKBENCH_1(float, sinpif, float, sin(M_PI * x))
 WORKBENCH_1(float, cospif, float, cos(M_PI * x))
+WORKBENCH_INLINE void sincospif(float x, float* sine, float* cosine) { *sine = sinpif(x), *cosine = cospif(x); }
 WORKBENCH_2(float, __fadd_rn, float, x + y)
 WORKBENCH_2(float, __fsub_rn, float, x - y)
 WORKBENCH_2(float, __fmul_rn, float, x * y)
@@ -45,6 +46,14 @@ WORKBENCH_2(double, __dmul_rn, double, x * y)
 WORKBENCH_2(double, __ddiv_rn, double, x / y)
 WORKBENCH_3(float, __fmaf_rn, float, fmaf(x, y, z))
 WORKBENCH_3(double, __fma_rn, double, fma(x, y, z))
+
+// By bisection: it is rare, and erf is 1 to a float well before 6.
+WORKBENCH_INLINE float erfinvf(float x) {
+  double low = 0, high = 6;
+  if (!(fabsf(x) < 1)) return fabsf(x) == 1 ? x * INFINITY : NAN;
+  for (int i = 0; i < 100; i++) (erf((low + high) / 2) < fabsf(x) ? low : high) = (low + high) / 2;
+  return copysign(low, x);
+}
 
 WORKBENCH_1(int, __float_as_int, float, workbench_bits<int>(x))
 WORKBENCH_1(unsigned, __float_as_uint, float, workbench_bits<unsigned>(x))

@@ -1,6 +1,4 @@
 // CUDA's keywords and built-in variables, for g++. This is precompiled, and comes before every emulated source.
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>

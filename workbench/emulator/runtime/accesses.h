@@ -59,7 +59,10 @@ bool is_built_in(const void* address) {
 __attribute__((noinline)) void watch(char* address, size_t bytes, int width, Use use, bool is_volatile, const char* code) {
   Module& module = *launch.kernel->module;
   if (++accesses % kAccessesBetweenLooks == 0 && seconds() - launch.block_began_s > budget_s) fault("endless", code);
-  if ((is_volatile || use >= Use::sum) && ++polls % kPollsBetweenYields == 0) yield(State::spinning);
+  if (is_volatile || use >= Use::sum) {
+    launch.has_flags = true;
+    if (++polls % kPollsBetweenYields == 0) yield(State::spinning);
+  }
   uint16_t& number = module.site_at[code - module.begin];
   if (!number) {
     if (sites.size() > UINT16_MAX) fault("too_long", code);
@@ -79,7 +82,7 @@ __attribute__((noinline)) void watch(char* address, size_t bytes, int width, Use
     memset(region.begin, 0xff, region.bytes);
     region.block = block_began;
   }
-  check_for_races(region, address, bytes, number, use != Use::load);
+  check_for_races(region, address, bytes, number, use);
   if (is_counting && use <= Use::store && region.name != kVariables)
     for (size_t done = 0; done < bytes; done += width) log_request(number, address + done, width, region.is_shared);
 }

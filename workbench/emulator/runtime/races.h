@@ -15,7 +15,8 @@ struct Access {
   uint16_t thread, site;
 };
 
-// Of earlier readers, the one kept is the hardest to be ordered with.
+// Atomics stand with the reads, since neither excludes its own kind. Of earlier readers, the one kept is the hardest
+// to be ordered with.
 struct History {
   Access write, read, far_read;
 };
@@ -27,6 +28,7 @@ struct Region {
   bool is_shared;
   long long name;  // a shared array's distance from the anchor
   Time block = 0;
+  bool has_atomics = false;
   int shift = 2;
   std::unique_ptr<History[], decltype(&free)> histories{(History*)calloc(bytes / 4 + 1, sizeof(History)), free};
 
@@ -75,7 +77,7 @@ void report_race(const Race& race) {
   const Site &site = sites[race.site], &other = sites[race.earlier.site];
   bool is_lockstep = race.apart == kSameWarp && (site.is_volatile || other.is_volatile);
   auto block = std::upper_bound(launch.blocks_began.begin(), launch.blocks_began.end(), race.earlier.time) - 1;
-  report(is_lockstep ? "lockstep" : launch.has_fence ? "fenced" : "race", site.code, other.code,
+  report(is_lockstep ? "lockstep" : launch.has_fence && launch.has_flags ? "fenced" : "race", site.code, other.code,
          {{"writes", site.use != Use::load}, {"other_writes", other.use != Use::load},
           {"other_thread", race.earlier.thread}, {"other_block", block - launch.blocks_began.begin()},
           {"is_shared", race.region->is_shared}, {"array", race.region->name},
@@ -95,15 +97,17 @@ void judge_suspects() {
 __attribute__((noinline)) void conflict(Race race) {
   Use use = sites[race.site].use, other = sites[race.earlier.site].use;
   bool both_atomic = use >= Use::sum && other >= Use::sum;
-  if (both_atomic || (std::min(use, other) == Use::load && std::max(use, other) == Use::retry)) return;
+  bool is_guess = std::min(use, other) == Use::load && std::max(use, other) == Use::retry;
+  if (both_atomic || is_guess || std::max(use, other) == Use::load) return;
   if (use != Use::store) return report_race(race);
   memcpy(race.before, race.address, 1 << race.region->shift);
   if (suspects.size() < kMostSuspects) suspects.push_back(race);
 }
 
-inline void check_for_races(Region& region, char* address, size_t bytes, uint16_t site, bool writes) {
+inline void check_for_races(Region& region, char* address, size_t bytes, uint16_t site, Use use) {
   size_t offset = address - region.begin;
   if (region.shift && (offset | bytes) % 4) region.track_bytes();
+  region.has_atomics |= use >= Use::sum;
   Access access{now, (uint16_t)current->number, site};
   for (size_t end = offset + bytes; offset < end; offset += 1 << region.shift) {
     History& history = region.histories[offset >> region.shift];
@@ -111,9 +115,8 @@ inline void check_for_races(Region& region, char* address, size_t bytes, uint16_
       if (Distance apart = distance(earlier, region)) conflict({earlier, site, apart, &region, region.begin + offset});
     };
     check(history.write);
-    if (writes) {
-      check(history.read);
-      check(history.far_read);
+    if (use == Use::store || region.has_atomics) check(history.read), check(history.far_read);
+    if (use == Use::store) {
       history.write = access;
     } else {
       if (region.is_shared && history.write.time < block_began)

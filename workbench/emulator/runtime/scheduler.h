@@ -146,12 +146,13 @@ void run(Kernel& kernel, dim3 grid, dim3 block, size_t dynamic_bytes, void** arg
   if (has_faulted) return;
   launch = {&kernel, arguments, dynamic_bytes, int(block.x * block.y * block.z)};
   gridDim = grid, blockDim = block, launch_began = ++now;
-  struct sigaction on_division = {}, before;
-  on_division.sa_handler = [](int) { fault("division", nullptr); };
-  on_division.sa_flags = SA_NODEFER;
-  sigaction(SIGFPE, &on_division, &before);
+  constexpr int kSignals[] = {SIGFPE, SIGSEGV, SIGBUS, SIGILL};
+  struct sigaction on_signal = {}, before[std::size(kSignals)];
+  on_signal.sa_handler = [](int signal) { fault(signal == SIGFPE ? "division" : "stack", nullptr); };
+  on_signal.sa_flags = SA_NODEFER | SA_ONSTACK;
+  for (size_t i = 0; i < std::size(kSignals); i++) sigaction(kSignals[i], &on_signal, &before[i]);
   if (!_setjmp(abandon)) run_grid();
-  sigaction(SIGFPE, &before, nullptr);
+  for (size_t i = 0; i < std::size(kSignals); i++) sigaction(kSignals[i], &before[i], nullptr);
   current = nullptr;
   forget_regions();
   launch = {};

@@ -50,7 +50,7 @@ struct Launch {
   void** arguments;
   size_t dynamic_bytes;
   int threads;
-  bool has_fence;
+  bool has_fence, has_flags;  // with volatile or atomic flags, fences can order threads
   std::vector<Time> blocks_began;
   double block_began_s;
 } launch;

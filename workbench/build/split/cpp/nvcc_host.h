@@ -76,14 +76,3 @@ template <class Kernel>
 static cudaError_t cudaFuncSetCacheConfig(Kernel* kernel, cudaFuncCache preference) {
   return cudaFuncSetCacheConfig((const void*)kernel, preference);
 }
-
-// torch declares this only when nvcc reads its headers.
-namespace torch::headeronly {
-template <class T>
-struct RestrictPtrTraits {
-  typedef T* __restrict__ PtrType;
-};
-}  // namespace torch::headeronly
-namespace at {
-using torch::headeronly::RestrictPtrTraits;
-}
