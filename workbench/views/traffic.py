@@ -18,8 +18,10 @@ class Row:
 
 
 def rows(run: Run) -> list[Row]:
-    """Those that waste most, or else move most, in the order of the source."""
-    worst = sorted(run.modelled, key=lambda each: (-_waste(each), -each.requests))[:MAX_ROWS]
+    """Those that waste most, or else move most, in the order of the source. A wrong version has other worries."""
+    worst = sorted(run.modelled, key=lambda each: (-_waste(each), -each.requests))[
+        : MAX_ROWS * (run.verdict == "correct")
+    ]
     return [_row(run, each) for each in sorted(worst, key=lambda each: (each.file or "", each.line))]
 
 
@@ -29,8 +31,11 @@ def _row(run: Run, counts: Traffic) -> Row:
     else:
         cost = f"{counts.sectors / counts.requests:.3g} sectors a request"
         cost += f"; {counts.ideal_sectors / counts.requests:.3g} would do" if _waste(counts) else ", the fewest"
+    is_common = any(
+        (each.file, each.line) == (counts.file, counts.line) and each.kernel != counts.kernel for each in run.modelled
+    )
     return Row(
-        place=f"{counts.line} of {counts.file}" if counts.file else str(counts.line),
+        place=f"{counts.line}" + f" of {counts.file}" * bool(counts.file) + f" in {counts.kernel}" * is_common,
         source=run._record.candidate.line(counts.line, counts.file).strip()[:200],
         kind=f"{counts.width_bytes}-byte {counts.space} {counts.access}",
         cost=cost,
