@@ -79,7 +79,8 @@ __global__ void by_pass(float* slot, int on_host) {
 #endif
 }
 
-std::tuple<torch::Tensor, torch::Tensor> launch_all(torch::Tensor like, int64_t four, std::optional<torch::Tensor> none) {
+std::tuple<torch::Tensor, torch::Tensor> launch_all(torch::Tensor like, int64_t four,
+                                                    std::optional<torch::Tensor> none) {
   TORCH_CHECK(four == 4 && !none, "four must be 4");
   const c10::cuda::CUDAGuard guard(like.device());
   auto out = torch::zeros({20}, like.options().dtype(torch::kFloat32)), typed = torch::zeros_like(like);

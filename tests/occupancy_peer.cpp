@@ -10,7 +10,8 @@ int main() {
   cudaOccResult result;
   int arch, threads;
   while (std::cin >> arch >> chip.maxThreadsPerMultiprocessor >> chip.sharedMemPerMultiprocessor >>
-         chip.reservedSharedMemPerBlock >> kernel.numRegs >> kernel.sharedSizeBytes >> kernel.numBlockBarriers >> threads) {
+         chip.reservedSharedMemPerBlock >> kernel.numRegs >> kernel.sharedSizeBytes >> kernel.numBlockBarriers >>
+         threads) {
     chip.computeMajor = arch / 10, chip.computeMinor = arch % 10, chip.warpSize = 32, chip.numSms = 1;
     chip.regsPerBlock = chip.regsPerMultiprocessor = 65536;
     chip.sharedMemPerBlock = 49152;

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .. import files
 
-_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)[>"]', re.MULTILINE)
+INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)[>"]', re.MULTILINE)
 _PRAGMA_ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b.*", re.MULTILINE)
 _NAME = re.compile(r"(?:\w[\w.-]{0,99}/){0,8}\w[\w.-]{0,99}", re.ASCII)
 
@@ -31,7 +31,7 @@ def included(source: str, folder: Path) -> dict[str, str]:
     pending = [("", source)]
     while pending:
         includer, text = pending.pop()
-        for spelled in filter(is_safe, _INCLUDE.findall(text)):
+        for spelled in filter(is_safe, INCLUDE.findall(text)):
             for name in _readings(spelled, includer):
                 if name not in found and (name in defined or (folder / name).is_file()):
                     found[name] = defined[name] if name in defined else files.read(folder / name)
@@ -52,7 +52,7 @@ def inlined(source: str, headers: dict[str, str], within: tuple[str, ...] = ()) 
         guard = "INCLUDED_" + re.sub(r"\W", "_", name)
         return f"#ifndef {guard}\n#define {guard}\n{text}\n#endif" if once else text + "\n"
 
-    return _INCLUDE.sub(expansion, source)
+    return INCLUDE.sub(expansion, source)
 
 
 def _readings(spelled: str, includer: str) -> tuple[str, str]:
@@ -81,7 +81,7 @@ def fingerprint(texts: Iterable[str], folders: list[Path]) -> Iterator[tuple[str
     pending = [(folders, text) for text in texts]
     while pending:
         places, text = pending.pop()
-        for name in _INCLUDE.findall(text):
+        for name in INCLUDE.findall(text):
             for path in (place / name for place in places or [Path("/")]):
                 if path.is_file() and (real := path.resolve()) not in seen:
                     seen.add(real)

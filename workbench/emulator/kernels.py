@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..build import cache, diagnostics, headers, process, toolchain, torch_files
+from ..build.headers import INCLUDE
 from ..build.lexer import directive_tokens, tokens
 from ..build.split import library, precompiled, survey
 from ..build.split.source import place
@@ -122,7 +123,7 @@ def refuse_lacking(text: str, locate: diagnostics.Locate) -> None:
 
 def _translated(text: str) -> str:
     """Without the headers that only nvcc can read, and with `extern __shared__` arrays as pointers."""
-    text = library.INCLUDE.sub(lambda found: found[0] * (not _is_for_nvcc(found[0], found[1])), text)
+    text = INCLUDE.sub(lambda found: found[0] * (not _is_for_nvcc(found[0], found[1])), text)
     return _DYNAMIC_SHARED.sub(r"\1\2(*const \3)\4 = workbench::DynamicShared{}", text)
 
 

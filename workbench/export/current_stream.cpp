@@ -17,7 +17,8 @@ static bool exported_is_capturing() {
 // The host may use its side of a blocking copy at once, so such a copy cannot be captured.
 static cudaError_t exported_finish(cudaError_t status, cudaMemcpyKind kind) {
   if (status || kind == cudaMemcpyDeviceToDevice) return status;
-  if (exported_is_capturing()) throw std::runtime_error("A CUDA graph cannot hold a blocking copy to or from the host.");
+  if (exported_is_capturing())
+    throw std::runtime_error("A CUDA graph cannot hold a blocking copy to or from the host.");
   return cudaStreamSynchronize(exported_stream());
 }
 

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from .. import diagnostics
+from ..headers import INCLUDE
 from . import Declined, library, survey
 from .source import Rejected, line_text
 from .units import Split
@@ -60,9 +61,7 @@ def _first(rejected: Rejected) -> _Error:
 
 
 def _is_in_real_headers(name: str, text: str) -> bool:
-    others = [
-        each for each in library.INCLUDE.findall(text) if library.is_torch(each) and each not in library.UMBRELLAS
-    ]
+    others = [each for each in INCLUDE.findall(text) if library.is_torch(each) and each not in library.UMBRELLAS]
     return any(name in survey.words(header) for header in (library.UMBRELLAS[0], *others))
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .. import cache, headers, process, toolchain
+from ..headers import INCLUDE
 from ..request import CPP_FILE, Request
 from . import Declined, blame, lean, library, precompiled, survey
 from .flags import Flags
@@ -42,7 +43,7 @@ def bindings(request: Request, flags: Flags) -> HostUnit:
 
 def launchers(found: Split, flags: Flags) -> HostUnit:
     text, prelude = host_text(found), "".join(map(precompiled.source, ("nvcc_host.h", "overloads.h", "restrict.h")))
-    if any(map(library.is_torch, library.INCLUDE.findall(text))):
+    if any(map(library.is_torch, INCLUDE.findall(text))):
         prelude += "".join(f"#include <{name}>\n" for name, use in library.HALF_HEADERS.items() if re.search(use, text))
     # The user's own -D flags have been expanded already, and those that are left are for the libraries.
     defines = [flag for flag in flags.defines if _is_for_libraries(flag)]
@@ -53,7 +54,7 @@ def launchers(found: Split, flags: Flags) -> HostUnit:
 def check_macros(text: str, flags: Flags) -> None:
     """A precompiled header is read before the user's macros, which stock may define first."""
     first_included: dict[str, int] = {}
-    for include in library.INCLUDE.finditer(text):
+    for include in INCLUDE.finditer(text):
         if library.is_torch(include[1]):
             first_included.setdefault(include[1], include.start())
     if first_included:
@@ -89,12 +90,8 @@ def header_flags(flags: Flags) -> list[str]:
 def _check_includes(unit: HostUnit, folder: Path) -> None:
     """A missing header should not wait for the real ones to be precompiled."""
     if not re.search(r"#\s*if|/\*", unit.text):
-        lines = (
-            f'#line {number} "{file}"\n{line}\n'
-            for file, number, line in rows(unit.text)
-            if library.INCLUDE.match(line)
-        )
-        text = "".join(f"#if !__has_include(<{library.INCLUDE.findall(line)[0]}>)\n{line}#endif\n" for line in lines)
+        lines = (f'#line {number} "{file}"\n{line}\n' for file, number, line in rows(unit.text) if INCLUDE.match(line))
+        text = "".join(f"#if !__has_include(<{INCLUDE.findall(line)[0]}>)\n{line}#endif\n" for line in lines)
         _compile("", text, unit, folder)
 
 
@@ -104,7 +101,7 @@ def _is_for_libraries(flag: str) -> bool:
 
 def _real_header(text: str) -> str:
     """Units that include the same part of torch share a precompiled header."""
-    included = dict.fromkeys(name for name in library.INCLUDE.findall(text) if library.is_torch(name))
+    included = dict.fromkeys(name for name in INCLUDE.findall(text) if library.is_torch(name))
     widest = [name for name in library.UMBRELLAS if name in included][:1]
     return "".join(f"#include <{name}>\n" for name in widest or included if "/cuda/" not in name)
 

@@ -9,8 +9,9 @@ import re
 
 from .. import torch_files
 from ..declarations import Unit
+from ..headers import INCLUDE
 from . import precompiled
-from .library import INCLUDE, UMBRELLAS, is_torch
+from .library import UMBRELLAS, is_torch
 from .source import Edit, edited
 
 _CONTEXT = "ATen/cuda/CUDAContext.h"

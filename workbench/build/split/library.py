@@ -2,8 +2,6 @@
 
 import re
 
-INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)[>"]', re.MULTILINE)
-
 # Each includes the next. All declare the whole of ATen, which takes nvcc a minute.
 UMBRELLAS = ("torch/extension.h", "torch/torch.h", "torch/all.h", "torch/types.h")
 

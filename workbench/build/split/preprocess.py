@@ -10,11 +10,11 @@ import tempfile
 from pathlib import Path
 
 from .. import headers, process
+from ..headers import INCLUDE
 from ..lexer import tokens
 from ..request import CUDA_FILE, Request
 from . import Declined, survey
 from .flags import Flags
-from .library import INCLUDE
 from .source import Rejected
 
 MAX_BYTES = 4 << 20

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..declarations import Unbalanced, Unit, Unreadable
+from ..headers import INCLUDE
 from . import Declined, launches, library
 from .parts import Form, Part, Reader
 from .source import Edit, Mistake, edited, place
@@ -142,8 +143,8 @@ def _is_made_on_demand(part: Part) -> bool:
 
 def device_text(found: Split, generous: bool, instances: Sequence[str] = ()) -> str:
     """With the includes that device code and its `instances` need. `generous` adds all that it could possibly need."""
-    code, has_torch = "\n".join([library.INCLUDE.sub("", found.device), *instances]), False
-    kept = {name: library.for_device(name, code, generous) for name in set(library.INCLUDE.findall(found.device))}
+    code, has_torch = "\n".join([INCLUDE.sub("", found.device), *instances]), False
+    kept = {name: library.for_device(name, code, generous) for name in set(INCLUDE.findall(found.device))}
 
     def replacement(include: re.Match[str]) -> str:
         nonlocal has_torch
@@ -156,10 +157,10 @@ def device_text(found: Split, generous: bool, instances: Sequence[str] = ()) -> 
             )
         return "\n".join(lines)
 
-    return library.INCLUDE.sub(replacement, found.device)
+    return INCLUDE.sub(replacement, found.device)
 
 
 def host_text(found: Split) -> str:
-    code = library.INCLUDE.sub("", found.host)
-    kept = {name: library.for_host(name, code) for name in set(library.INCLUDE.findall(found.host))}
-    return library.INCLUDE.sub(lambda include: include[0] * kept[include[1]], found.host)
+    code = INCLUDE.sub("", found.host)
+    kept = {name: library.for_host(name, code) for name in set(INCLUDE.findall(found.host))}
+    return INCLUDE.sub(lambda include: include[0] * kept[include[1]], found.host)

@@ -7,7 +7,8 @@ WORKBENCH_INLINE To workbench_bits(From from) {
 }
 #define WORKBENCH_1(Result, name, Type, ...) WORKBENCH_INLINE Result name(Type x) { return __VA_ARGS__; }
 #define WORKBENCH_2(Result, name, Type, ...) WORKBENCH_INLINE Result name(Type x, Type y) { return __VA_ARGS__; }
-#define WORKBENCH_3(Result, name, Type, ...) WORKBENCH_INLINE Result name(Type x, Type y, Type z) { return __VA_ARGS__; }
+#define WORKBENCH_3(Result, name, Type, ...) \
+  WORKBENCH_INLINE Result name(Type x, Type y, Type z) { return __VA_ARGS__; }
 
 // The C library has declared these names for its own use.
 #define __expf(x) exp2f((float)(x) * 1.44269504f)
@@ -110,6 +111,10 @@ WORKBENCH_INLINE unsigned __dp4a(unsigned x, unsigned y, unsigned sum) {
 
 // A cache hint changes no value.
 #define WORKBENCH_LOAD(name) template <class T> WORKBENCH_INLINE T name(const T* from) { return *from; }
-#define WORKBENCH_STORE(name) template <class T> WORKBENCH_INLINE void name(T* to, std::decay_t<T> value) { *to = value; }
+#define WORKBENCH_STORE(name)                                \
+  template <class T>                                         \
+  WORKBENCH_INLINE void name(T* to, std::decay_t<T> value) { \
+    *to = value;                                             \
+  }
 WORKBENCH_LOAD(__ldg) WORKBENCH_LOAD(__ldca) WORKBENCH_LOAD(__ldcg) WORKBENCH_LOAD(__ldcs) WORKBENCH_LOAD(__ldlu)
 WORKBENCH_LOAD(__ldcv) WORKBENCH_STORE(__stwb) WORKBENCH_STORE(__stcg) WORKBENCH_STORE(__stcs) WORKBENCH_STORE(__stwt)

@@ -29,7 +29,9 @@ constexpr int warpSize = workbench::kWarp;
 #include "warp.h"
 
 WORKBENCH_INLINE void __syncthreads(int line = __builtin_LINE()) { workbench::barrier(line, false); }
-WORKBENCH_INLINE int __syncthreads_count(int p, int line = __builtin_LINE()) { return workbench::barrier(line, p).agreeing; }
+WORKBENCH_INLINE int __syncthreads_count(int p, int line = __builtin_LINE()) {
+  return workbench::barrier(line, p).agreeing;
+}
 WORKBENCH_INLINE int __syncthreads_or(int p, int line = __builtin_LINE()) { return __syncthreads_count(p, line) != 0; }
 WORKBENCH_INLINE int __syncthreads_and(int p, int line = __builtin_LINE()) { return !__syncthreads_or(!p, line); }
 WORKBENCH_INLINE void __threadfence() { workbench::fence(); }

@@ -41,7 +41,8 @@ __attribute__((noinline)) Region& region_of(char* address, size_t bytes, const S
           {{"writes", site.use != Use::load}, {"is_shared", near.is_shared}, {"array", near.name},
            {"offset", address - near.begin}, {"bytes", (long long)near.bytes}, {"width", (long long)bytes}});
   auto found = regions.find(near.begin);
-  if (found == regions.end()) found = regions.emplace(near.begin, Region{near.begin, near.bytes, near.is_shared, near.name}).first;
+  if (found == regions.end())
+    found = regions.emplace(near.begin, Region{near.begin, near.bytes, near.is_shared, near.name}).first;
   return found->second;
 }
 
@@ -56,7 +57,8 @@ bool is_built_in(const void* address) {
 }
 
 // `width` is that of the GPU's instruction, to which the address must be aligned.
-__attribute__((noinline)) void watch(char* address, size_t bytes, int width, Use use, bool is_volatile, const char* code) {
+__attribute__((noinline)) void watch(char* address, size_t bytes, int width, Use use, bool is_volatile,
+                                     const char* code) {
   Module& module = *launch.kernel->module;
   if (++accesses % kAccessesBetweenLooks == 0 && seconds() - launch.block_began_s > budget_s) fault("endless", code);
   if (is_volatile || use >= Use::sum) {
@@ -87,13 +89,16 @@ __attribute__((noinline)) void watch(char* address, size_t bytes, int width, Use
     for (size_t done = 0; done < bytes; done += width) log_request(number, address + done, width, region.is_shared);
 }
 
-inline __attribute__((always_inline)) void seen(const void* address, size_t bytes, int width, Use use, bool is_volatile = false) {
+inline __attribute__((always_inline)) void seen(const void* address, size_t bytes, int width, Use use,
+                                                bool is_volatile = false) {
   if (current && bytes && !is_within(address, current->stack, kStackBytes))
     watch((char*)address, bytes, width, use, is_volatile, (const char*)__builtin_return_address(0));
 }
 
 // A struct without an alignment of its own is moved a word at a time.
-inline int piece_bytes(const void* address, size_t bytes) { return 1 << __builtin_ctzl((uintptr_t)address | bytes | 4); }
+inline int piece_bytes(const void* address, size_t bytes) {
+  return 1 << __builtin_ctzl((uintptr_t)address | bytes | 4);
+}
 
 void forget_regions() {
   regions.clear();

@@ -17,7 +17,8 @@ struct Matrix {
   bool is_in_a_tensor() const {
     auto [begin, tensor] = allocation_near((char*)values);
     return !rows || !columns ||
-           (!tensor.is_on_host && (char*)values >= begin && (char*)(&at(rows - 1, columns - 1) + 1) <= begin + tensor.bytes);
+           (!tensor.is_on_host && (char*)values >= begin &&
+            (char*)(&at(rows - 1, columns - 1) + 1) <= begin + tensor.bytes);
   }
 };
 
@@ -41,8 +42,9 @@ int multiply(float alpha, Matrix a, Matrix b, float beta, Matrix c) {
 WORKBENCH_HANDLE(cublasCreate_v2) WORKBENCH_IDLE(cublasDestroy_v2) WORKBENCH_IDLE(cublasSetStream_v2)
 
 extern "C" int __wrap_cublasSgemmStridedBatched(void*, int a_op, int b_op, int m, int n, int k, const float* alpha,
-                                                float* a, int lda, long long a_step, float* b, int ldb, long long b_step,
-                                                const float* beta, float* c, int ldc, long long c_step, int count) {
+                                                float* a, int lda, long long a_step, float* b, int ldb,
+                                                long long b_step, const float* beta, float* c, int ldc,
+                                                long long c_step, int count) {
   for (int i = 0; i < count; i++)
     if (int status = multiply(*alpha, {a + i * a_step, m, k, lda, a_op != 0}, {b + i * b_step, k, n, ldb, b_op != 0},
                               *beta, {c + i * c_step, m, n, ldc, false}))
@@ -50,9 +52,10 @@ extern "C" int __wrap_cublasSgemmStridedBatched(void*, int a_op, int b_op, int m
   return kBlasSuccess;
 }
 
-extern "C" int __wrap_cublasSgemm_v2(void*, int a_op, int b_op, int m, int n, int k, const float* alpha, float* a, int lda,
-                                     float* b, int ldb, const float* beta, float* c, int ldc) {
-  return __wrap_cublasSgemmStridedBatched(nullptr, a_op, b_op, m, n, k, alpha, a, lda, 0, b, ldb, 0, beta, c, ldc, 0, 1);
+extern "C" int __wrap_cublasSgemm_v2(void*, int a_op, int b_op, int m, int n, int k, const float* alpha, float* a,
+                                     int lda, float* b, int ldb, const float* beta, float* c, int ldc) {
+  return __wrap_cublasSgemmStridedBatched(nullptr, a_op, b_op, m, n, k, alpha, a, lda, 0, b, ldb, 0, beta, c, ldc, 0,
+                                          1);
 }
 
 }  // namespace workbench

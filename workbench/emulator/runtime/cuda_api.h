@@ -49,7 +49,8 @@ bool fits(dim3 size, const int (&most)[3]) {
 #define WORKBENCH_WRAP(...) WORKBENCH_WRAP_NAMED(__VA_ARGS__)
 #define WORKBENCH_IDLE(name) WORKBENCH_WRAP(name) { return cudaSuccess; }
 #define WORKBENCH_HANDLE(name) WORKBENCH_WRAP(name, void** made) { return *made = &properties, cudaSuccess; }
-#define WORKBENCH_ALLOCATE(name) WORKBENCH_WRAP(name, void** made, size_t bytes) { return *made = allocate(bytes), cudaSuccess; }
+#define WORKBENCH_ALLOCATE(name) \
+  WORKBENCH_WRAP(name, void** made, size_t bytes) { return *made = allocate(bytes), cudaSuccess; }
 #define WORKBENCH_RELEASE(name) WORKBENCH_WRAP(name, void* memory) { return release(memory), cudaSuccess; }
 // The further arguments of the asynchronous form are left unread.
 #define WORKBENCH_BOTH(name, parameters, ...)                          \
@@ -122,9 +123,9 @@ WORKBENCH_WRAP(cudaLaunchKernel, const void* stub, dim3 grid, dim3 block, void**
   Kernel& kernel = kernels[stub];
   long long count = (long long)block.x * block.y * block.z;
   const char* refusal = !fits(grid, properties.maxGridSize) || !fits(block, properties.maxThreadsDim) ? "refused_shape"
-                        : count > kernel.most_threads                                                 ? "refused_threads"
-                        : shared_bytes > (size_t)kernel.allowed_dynamic_bytes                         ? "refused_shared"
-                                                                                                      : nullptr;
+                        : count > kernel.most_threads                         ? "refused_threads"
+                        : shared_bytes > (size_t)kernel.allowed_dynamic_bytes ? "refused_shared"
+                                                                              : nullptr;
   if (!refusal) return run(kernel, grid, block, shared_bytes, arguments), cudaSuccess;
   gridDim = grid, blockDim = block;
   report(refusal, stub, nullptr, {{"kernel", kernel.number}, {"most_threads", kernel.most_threads},

@@ -15,7 +15,8 @@ struct Field {
   long long value;
 };
 
-void write_line(std::ostream& out, const char* kind, std::initializer_list<Field> fields, std::vector<Field> more = {}) {
+void write_line(std::ostream& out, const char* kind, std::initializer_list<Field> fields,
+                std::vector<Field> more = {}) {
   more.insert(more.end(), fields);
   out << "{\"kind\": \"" << kind << '"';
   for (const Field& field : more) out << ", \"" << field.name << "\": " << field.value;

@@ -9,7 +9,8 @@ void workbench_start(int arch, int most_shared_bytes, int resident_threads) {
   p.major = arch / 10, p.minor = arch % 10, p.warpSize = kWarp, p.multiProcessorCount = kMultiprocessors;
   p.maxThreadsPerBlock = p.maxThreadsDim[0] = p.maxThreadsDim[1] = kMostThreads, p.maxThreadsDim[2] = 64;
   p.maxGridSize[0] = INT32_MAX, p.maxGridSize[1] = p.maxGridSize[2] = UINT16_MAX;
-  p.sharedMemPerBlock = kUnaskedSharedBytes, p.sharedMemPerBlockOptin = p.sharedMemPerMultiprocessor = most_shared_bytes;
+  p.sharedMemPerBlock = kUnaskedSharedBytes;
+  p.sharedMemPerBlockOptin = p.sharedMemPerMultiprocessor = most_shared_bytes;
   p.maxThreadsPerMultiProcessor = resident_threads, p.regsPerBlock = p.regsPerMultiprocessor = 1 << 16;
 }
 
@@ -20,7 +21,8 @@ Module* workbench_add_module(const char* begin, const char* end, char* (*anchor)
 }
 void workbench_add_shared_array(Module* module, ptrdiff_t place, size_t bytes) { module->shared_arrays[place] = bytes; }
 
-void workbench_add_kernel(const void* stub, int number, Module* module, const Export* code, int most_threads, int static_bytes) {
+void workbench_add_kernel(const void* stub, int number, Module* module, const Export* code, int most_threads,
+                          int static_bytes) {
   kernels[stub] = {number, module, *code, most_threads, static_bytes, (int)properties.sharedMemPerBlockOptin,
                    kUnaskedSharedBytes - static_bytes};
 }

@@ -30,7 +30,8 @@ void fiber() {
 __attribute__((noinline)) void add_fiber() {
   current = &threads[fibers];
   current->number = fibers++;
-  void* memory = mmap(nullptr, kGuardBytes + kStackBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  void* memory = mmap(nullptr, kGuardBytes + kStackBytes, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (memory == MAP_FAILED) fault("too_long", nullptr);
   mprotect(memory, kGuardBytes, PROT_NONE);
   current->stack = (char*)memory + kGuardBytes;
@@ -132,7 +133,8 @@ void run_grid() {
   uint64_t blocks = (uint64_t)gridDim.x * gridDim.y * gridDim.z;
   for (uint64_t block = 0; block < blocks; block++) {
     if (spent_s > budget_s || (spent_s > 1 && spent_s / block * blocks > 2 * budget_s)) fault("too_long", nullptr);
-    blockIdx = {unsigned(block % gridDim.x), unsigned(block / gridDim.x % gridDim.y), unsigned(block / gridDim.x / gridDim.y)};
+    blockIdx = {unsigned(block % gridDim.x), unsigned(block / gridDim.x % gridDim.y),
+                unsigned(block / gridDim.x / gridDim.y)};
     launch.block_began_s = started_s + spent_s;
     run_block();
     spent_s = seconds() - started_s;

@@ -38,7 +38,8 @@ inline void log_request(uint16_t number, const char* address, int width, bool is
 // The different multiples of `unit` that some lanes use.
 int distinct(const Request& request, unsigned lanes, int unit, uintptr_t (&found)[kWarp]) {
   int count = 0;
-  for (lanes &= request.lanes; lanes; lanes &= lanes - 1) found[count++] = request.addresses[__builtin_ctz(lanes)] / unit;
+  for (lanes &= request.lanes; lanes; lanes &= lanes - 1)
+    found[count++] = request.addresses[__builtin_ctz(lanes)] / unit;
   std::sort(found, found + count);
   return std::unique(found, found + count) - found;
 }
@@ -65,7 +66,8 @@ void count_pending_requests() {
   for (uint16_t number : pending_sites) {
     Site& site = sites[number];
     Traffic& total = traffic[{launch.kernel->number, number, site.is_shared}];
-    for (const Request& request : site.requests) (site.is_shared ? count_shared : count_global)(request, site.width, total);
+    for (const Request& request : site.requests)
+      (site.is_shared ? count_shared : count_global)(request, site.width, total);
     total.requests += site.requests.size();
     site.requests.clear();
     std::fill_n(site.executions, kWarp, 0);
