@@ -130,7 +130,7 @@ def test_a_lost_spare_or_parent_is_replaced(study, victim):
     parent = psutil.Process(local._parent._process.pid)
     for process in wait_for(parent.children) if victim == "spare" else [parent]:
         subprocess.run(["kill", "-KILL", str(process.pid)], check=False)
-    assert study.run(module()).verdict == "correct"
+    assert (run := study.run(module())).verdict == "correct", run.reason
 
 
 def test_runs_leak_no_descriptors(study):

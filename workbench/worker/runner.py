@@ -13,7 +13,7 @@ from ..build.toolchain import ToolchainError
 from ..records import Record, Verdict
 from . import verdicts
 from .processes import Parent, Worker
-from .protocol import RETIRED, Assignment, Job, Setup, Stage
+from .protocol import Assignment, Job, Setup, Stage
 from .transcript import Progress, Transcript
 
 _TICK_S = 0.1
@@ -86,14 +86,12 @@ class Runner:
             finally:
                 is_running = transcript.stage != "start" and (verdict is None or verdict.name == "timeout")
                 worker.kill(_KILL_WAIT_S if is_running else 0)
+                if worker.has_ended and worker.status is None:  # a dying parent may still look alive
+                    self.close()
                 if setup.problem:
                     self.warm(setup)
-            never_began = worker.status in (RETIRED, None) and transcript.stage in (
-                "start",
-                "prepare",
-                "wait",
-            )
-            if verdict or not (never_began and attempts_left):
+            is_blameless = worker.status is None or transcript.stage in ("start", "prepare", "wait")
+            if verdict or not (attempts_left and is_blameless):
                 break
         return transcript.record(verdict or self._post_mortem(worker, transcript, output), output)
 
