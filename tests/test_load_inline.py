@@ -1,5 +1,6 @@
 """Unmodified `load_inline` files, and cells with C++ launchers."""
 
+import re
 import subprocess
 import sys
 import time
@@ -10,7 +11,7 @@ import torch
 from torch.utils import cpp_extension
 
 import workbench as wb
-from workbench.build import process, request
+from workbench.build import cache, extension, process, request, toolchain
 from workbench.cli import main
 
 from sources import problem
@@ -150,3 +151,24 @@ def test_opening_a_study_in_a_notebook_precompiles_in_the_background(monkeypatch
         notebook.kill()
     psutil.wait_procs(compilers, 20)
     assert compilers and not [each for each in compilers if each.is_running() and each.status() != "zombie"]
+
+
+@pytest.mark.parametrize("flags", [[], ["-O3"]])
+@pytest.mark.parametrize("linkage", ["", "static"])
+def test_templates_are_instantiated_in_the_order_that_nvcc_alone_would_use(tmp_path, flags, linkage):
+    source = f"""
+    template <int N> {linkage} __global__ void k() {{}}
+    template <int N> void inner() {{ k<N><<<1, 1>>>(); }}
+    template <int N> void outer() {{ k<N + 1><<<1, 1>>>(); k<N><<<1, 1>>>(); }}
+    void first() {{ k<9><<<1, 1>>>(); outer<5>(); inner<2>(); k<7><<<1, 1>>>(); }}
+    void second() {{ [] {{ k<8><<<1, 1>>>(); }}(); outer<3>(); k<1><<<1, 1>>>(); }}
+    """
+    (tmp_path / "whole.cu").write_text(source)
+    subprocess.run([*toolchain.find().nvcc, "-ptx", "whole.cu"], cwd=tmp_path, check=True)
+    arguments = {"name": "n", "cpp_sources": "", "cuda_sources": source, "functions": [], "extra_cuda_cflags": flags}
+    product = cache.find(extension.load(arguments, "sm_90", "", lambda *_: None)[1].product)
+    ours, theirs = (
+        re.findall(r"\.entry \w+ILi(\d)E", path.read_text())
+        for path in (product / "device.ptx", tmp_path / "whole.ptx")
+    )
+    assert ours == theirs and len(ours) == 9

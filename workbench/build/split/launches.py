@@ -7,7 +7,8 @@ from ..declarations import KERNEL_ATTRIBUTES, Declaration, Unit
 from . import Declined
 from .source import Edit, Mistake
 
-# The static in each stub that holds the stub's own address. Its symbol tells the link step which kernels exist.
+# The static in each stub that holds the stub's own address. Its symbol tells the link step which kernels exist,
+# and its place in the library the order in which they were instantiated.
 STUB_MARK = "workbench_kernel"
 
 _BEFORE_STATEMENT = (";", "{", "}", "else")
@@ -33,7 +34,8 @@ def stub(unit: Unit, kernel: Declaration) -> list[Edit]:
                 name = f"workbench_unnamed_{len(arguments)}"
                 edits.append(Edit(parameter[-1], parameter[-1], f"{words[-1]} {name}"))
             arguments.append(name + "..." * ("..." in words[-2:]))
-        body = f"{{ static const void* volatile {STUB_MARK}; ::workbench::launch({', '.join(arguments)}); }}"
+        mark = f"static const void* volatile {STUB_MARK} __attribute__((no_reorder));"
+        body = f"{{ {mark} ::workbench::launch({', '.join(arguments)}); }}"
         edits.append(Edit(*kernel.body, body))
     return edits
 

@@ -1,6 +1,7 @@
 """Runs the steps of a split build, side by side where they do not wait for each other."""
 
 import concurrent.futures
+import functools
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -37,10 +38,16 @@ def build(request: Request, locate: diagnostics.Locate, progress: Progress) -> P
         except Rejected as rejected:
             raise diagnostics.failure(rejected.log, locate) from None
 
-    key = request, request.outside_headers(), precompiled.version(), survey.identity()
+    key = request, request.outside_headers(), _version(), precompiled.version(), survey.identity()
     folder = cache.entry("extension", key, fill)
     _finished([_started(precompiled.runtime)], progress)  # it may have been evicted since
     return folder
+
+
+@functools.cache
+def _version() -> list[str]:
+    """A mended splitter must not be handed what an older one built."""
+    return [path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
 
 
 def _build(request: Request, folder: Path, progress: Progress) -> None:
@@ -86,7 +93,9 @@ def split_passes(request: Request, cuda_flags: flags.Flags) -> tuple[Split, Spli
 
 
 def _instances(twins: list[link.Twin], found: Split) -> list[str]:
-    return sorted(link.address(twin, found) for twin in twins)
+    """In the order in which the launchers ask for them, as in stock: the order can change nvcc's code."""
+    in_order = sorted(twins, key=lambda twin: (twin.parameters is None, twin.detail))
+    return [link.address(twin, found) for twin in in_order]
 
 
 def _link_flags(request: Request) -> list[str]:
