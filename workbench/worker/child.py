@@ -13,14 +13,14 @@ from ..build import toolchain
 from ..records import Stop
 from . import bench, failures, judge, printing
 from .link import Link
-from .protocol import RETIRED, Assignment, Setup
+from .protocol import Assignment, Setup
 
 # A spare that has waited this long exits, which is the only way to give all of its GPU memory back.
 IDLE_S = 120.0
 
 
-def live(channel: Connection, output: int) -> int:
-    """Returns the exit status."""
+def live(channel: Connection, output: int) -> None:
+    """A spare may leave without a word. The runner then gives the job to another."""
     link = Link(channel)
     setup: Setup = link.receive()
     os.chdir(setup.folder)
@@ -36,20 +36,19 @@ def live(channel: Connection, output: int) -> int:
         prepared = bench.prepare(setup, link) if setup.problem else None
     except BaseException as error:
         if not link.has_message(1.0):  # the cause may have passed by the time a job comes
-            return RETIRED
+            return
         link.send(error.verdict if isinstance(error, Stop) else failures.of_problem(error))
-        return 0
+        return
     with contextlib.suppress(toolchain.ToolchainError):
         toolchain.find()
     if not link.has_message(IDLE_S) or _edited_since(started, set(sys.modules) - imported):
-        return RETIRED
+        return
 
     assignment: Assignment = link.receive()
     printing.capture(output)
     verdict = judge.verdict(assignment, prepared, link)
     printing.flush()
     link.send(verdict)
-    return 0
 
 
 def _edited_since(moment: float, modules: set[str]) -> bool:

@@ -84,7 +84,8 @@ def _become_worker(channel: int, output: int, inherited: list[socket.socket]) ->
             unused.close()
         os.set_inheritable(channel, False)
         os.set_inheritable(output, False)
-        status = child.live(Connection(channel), output)
+        child.live(Connection(channel), output)
+        status = 0
     except BaseException:
         traceback.print_exc(file=sys.stderr)
     finally:

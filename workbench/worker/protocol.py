@@ -15,9 +15,6 @@ from ..problem import Problem
 
 DEFAULT_TIMEOUT_S = 60.0
 
-# The exit status of a spare that left before it took a job, and so has judged nothing.
-RETIRED = 75
-
 StageName = Literal["start", "prepare", "wait", "build", "headers", "stock", "emulate", "load", "check", "time"]
 BUILD_STAGES = ("build", "headers", "stock", "emulate")
 
