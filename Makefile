@@ -6,7 +6,7 @@ BIN := .venv/bin
 install: .venv/installed
 
 lab: install
-	$(BIN)/jupyter lab notebooks/00_tour.ipynb
+	$(BIN)/jupyter lab --allow-root notebooks/00_tour.ipynb
 
 test: install
 	$(BIN)/python -m pytest
