@@ -89,7 +89,7 @@ def _gpu() -> Finding:
     if found is None:
         text = "None found; if you have one, try nvidia-smi. Kernels are emulated on the CPU, and not timed."
         return Finding("GPU", "missing", text)
-    if int(found.arch.removeprefix("sm_")) < OLDEST_ARCH:
+    if gpu.capability(found.arch) < OLDEST_ARCH:
         return Finding("GPU", "broken", f"{found.name} ({found.arch}) is older than the T4 (sm_{OLDEST_ARCH}).")
     if wanted and int(found.driver_cuda.split(".")[0]) < int(wanted.split(".")[0]):
         text = f"The driver is for CUDA {found.driver_cuda}, torch for {wanted}. Update the driver, or change torch."

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import json
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -27,6 +28,11 @@ def find() -> Gpu | None:
 def arch() -> str:
     gpu = find()
     return gpu.arch if gpu else DEFAULT_ARCH
+
+
+def capability(arch: str) -> int:
+    """90 for `sm_90` and for `sm_90a`."""
+    return int(re.sub(r"\D", "", arch))
 
 
 @functools.cache

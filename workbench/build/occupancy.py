@@ -1,8 +1,8 @@
 """How many of a kernel's warps fit on one multiprocessor. The tests hold this to NVIDIA's own calculator."""
 
-import re
 from dataclasses import dataclass
 
+from .. import gpu
 from ..records import Kernel
 
 WARP = 32
@@ -49,7 +49,7 @@ class Occupancy:
 
 def of(kernel: Kernel, arch: str, threads: int, dynamic_shared_bytes: int = 0) -> Occupancy | None:
     """None for a chip that is not in the table."""
-    if not (chip := MULTIPROCESSORS.get(int(re.sub(r"\D", "", arch)))):
+    if not (chip := MULTIPROCESSORS.get(gpu.capability(arch))):
         return None
     warps = _rounded_up(threads, WARP) // WARP
     shared_bytes = _rounded_up(kernel.shared_bytes + dynamic_shared_bytes + chip.reserved_bytes, chip.shared_step_bytes)

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from .. import gpu
 from ..build import cache, device, disassembly, extension, headers, occupancy, process, source_map
 from ..build.device import Image
 from ..build.diagnostics import Locate
@@ -57,13 +58,13 @@ class Machine:
         self._runtime.workbench_report.restype = c_char_p
         self._runtime.workbench_is_on_device.restype = c_bool
         self._arch, self._kernels = arch, list[tuple[str, Library]]()
-        number = int(re.sub(r"\D", "", arch))
+        number = gpu.capability(arch)
         chip = occupancy.MULTIPROCESSORS.get(number, occupancy.MULTIPROCESSORS[75])
         self._runtime.workbench_start(number, chip.shared_kib * 1024 - chip.reserved_bytes, chip.warps * occupancy.WARP)
 
     def load_cell(self, cell: Candidate, image: Image) -> "LoadedCell":
         named = device.addresses(image.build.kernels)
-        target = f"#define __CUDACC__\n#define __CUDA_ARCH__ {re.sub(r'[^0-9]', '', image.build.arch)}0\n"
+        target = f"#define __CUDACC__\n#define __CUDA_ARCH__ {10 * gpu.capability(image.build.arch)}\n"
         macros = re.findall(r"(?m)^(-[DU])\n?(.+)", "\n".join(cell.flags))
         target += "".join(host_unit.directive("".join(flag)) for flag in macros)
         text, locate = f'{target}#line 1 "{device.SOURCE_NAME}"\n{cell.cuda}', device.locator(cell)

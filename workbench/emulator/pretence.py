@@ -1,7 +1,6 @@
 """Lets a candidate's Python take the CPU for a GPU, and keeps track of which tensors would not be on one."""
 
 import contextlib
-import re
 import sys
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -11,6 +10,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import _device_constructors
 
+from .. import gpu
 from ..measure import tensors
 from .machine import Machine
 
@@ -87,7 +87,7 @@ class _Stream(contextlib.nullcontext[None]):
 
 
 def _stand_ins(arch: str) -> dict[str, Callable[[], Any]]:
-    major, minor = divmod(int(re.sub(r"\D", "", arch)), 10)
+    major, minor = divmod(gpu.capability(arch), 10)
     properties = SimpleNamespace(name="emulator", major=major, minor=minor, multi_processor_count=8, warp_size=32)
     return {
         **dict.fromkeys(("Stream", "Event", "current_stream", "default_stream", "stream", "device"), _Stream),
