@@ -1,8 +1,14 @@
 """Verdicts on PyTorch candidates, through the real worker: on the GPU where there is one."""
 
+import re
+
 import pytest
 
 from sources import module, problem
+
+OWN_GENERATOR = """\
+self.source = self.source or torch.Generator(x.device)
+return x + torch.randn(x.shape, generator=self.source, device=x.device)"""
 
 
 @pytest.mark.parametrize(
@@ -15,7 +21,7 @@ from sources import module, problem
         ("return torch.empty_like(x)", "not_finite", "never written"),
         ("y = torch.empty_like(x)\ny[:-1] = x[:-1].softmax(1)\nreturn y", "not_finite", "output[63, 0]"),
         ("return x.copy_(x.softmax(1))", "input_changed", "input[0]"),
-        ("self.y = getattr(self, 'y', x.softmax(1))\nreturn self.y", "mismatch", "both signs"),
+        ("self.y = getattr(self, 'y', x.softmax(1))\nreturn self.y", "cached", "cached result"),
         ("return x.softmax(1).half().float()", "precision", 'precision="tf32"'),
         ("return x.softmax(1).bfloat16().float()", "precision", 'precision="bf16"'),
         ("return x.softmax(1).flatten()", "wrong_shape", "(64, 256)"),
@@ -85,14 +91,143 @@ def test_references_with_a_domain_in_place_or_tied_to_fp32_accept_themselves(ope
     ("source", "options", "cause", "words"),
     [
         (problem("return torch.nn.functional.dropout(x)"), {}, "random_problem", "dropout"),
+        (problem("import random\nreturn x * random.random()"), {}, "random_problem", "random"),
+        (problem(OWN_GENERATOR, init="self.source = None"), {}, "random_problem", "random"),
         (problem("return x.missing"), {}, "problem_failed", "line 4"),
         (problem("return x * 1e6"), {"dtype": "fp16"}, "problem_failed", "overflows fp16"),
         (problem("import ctypes\nctypes.string_at(0)"), {}, "problem_failed", "Segmentation"),
         (problem("return x"), {"sizes": {"n": 1_000_000}}, "too_large", "sizes="),
     ],
-    ids=["random", "raises", "overflows", "crashes", "large"],
+    ids=["random", "python-random", "own-generator", "raises", "overflows", "crashes", "large"],
 )
 def test_the_problems_faults_are_not_the_candidates(open_study, source, options, cause, words):
     run = open_study(source, **options).run(module("return x"))
     assert (run.verdict, run.cause) == ("untested", cause)
     assert words in run.reason
+
+
+def test_kernelbenchs_verdict_stands_beside_ours(open_study):
+    study = open_study(sizes={"rows": 2, "cols": 393_216})
+    zeros, right = study.run(module("return torch.zeros_like(x)")), study.run(module())
+    assert (zeros.verdict, zeros.kernelbench) == ("incorrect", "correct")
+    assert (right.verdict, right.kernelbench) == ("correct", "correct")
+    assert study.run(module("return x")).kernelbench == "incorrect"
+    assert "KernelBench's rule: passes" in repr(zeros)
+
+
+def test_a_more_accurate_candidate_is_ours_to_accept_though_kernelbench_refuses_it(open_study):
+    study = open_study(problem("return (x + 4096) - 4096"))
+    run = study.run(module("return x.clone()"))
+    assert (run.verdict, run.kernelbench) == ("correct", "incorrect")
+
+
+def test_a_fault_that_strikes_only_in_kernelbenchs_trials_is_ours_too(study):
+    run = study.run(module("self.calls += 1\nreturn x.softmax(1) + (self.calls == 6)", init="self.calls = 0"))
+    assert (run.verdict, run.kernelbench) == ("incorrect", "incorrect") and "further draw" in run.reason
+
+
+def test_an_exception_names_its_trial(study):
+    run = study.run(module("assert x.min() >= 0\nreturn x.softmax(1)"))
+    assert run.verdict == "runtime_error" and "inputs of both signs" in run.reason
+
+
+def test_the_class_that_is_named_admits_it_on_every_trial(open_study):
+    source = module("return x.half().float().softmax(1)")
+    named = re.search(r'precision="(\w+)"', open_study().run(source).reason)[1]
+    assert open_study(precision=named).run(source).verdict == "correct"
+
+
+def test_overflow_and_caches_are_found_where_signs_cannot_be_used(open_study):
+    study = open_study(problem("return x.softmax(1) + x.sqrt()"))
+    assert "times 128" in study.run(module("return x.exp() / x.exp().sum(1, keepdim=True) + x.sqrt()")).reason
+    assert study.run(module("self.y = getattr(self, 'y', x.softmax(1) + x.sqrt())\nreturn self.y")).cause == "cached"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return torch.nn.functional.binary_cross_entropy(x, x.flip(0))",
+        "return torch.nn.functional.embedding((x[0] * 63).long(), x)",
+    ],
+)
+def test_a_reference_that_asserts_on_further_inputs_still_judges(open_study, body):
+    assert open_study(problem(body)).run(module(body)).verdict == "correct"
+
+
+@pytest.mark.parametrize("mode", ["train", "eval"])
+def test_batch_norm(open_study, mode):
+    init = f"self.norm = torch.nn.BatchNorm1d(64).{mode}()"
+    study = open_study(problem("return self.norm(x)", init=init))
+    assert study.run(module("return self.norm(x)", init=init)).verdict == "correct"
+    other = init.replace(mode, "eval" if mode == "train" else "train")
+    assert study.run(module("return self.norm(x)", init=other)).verdict == "incorrect"
+
+
+def test_a_reference_that_carries_state_from_call_to_call(open_study):
+    body, init = "self.h = (x + 0.5 * self.h).tanh()\nreturn self.h", "self.h = 0.0"
+    study = open_study(problem(body, init=init))
+    assert study.run(module(body, init=init)).verdict == "correct"
+    assert study.run(module(body.replace("(x +", "(x.abs() +"), init=init)).verdict == "incorrect"
+
+
+def test_near_ties_may_go_either_way_but_true_ties_may_not(open_study):
+    near = "torch.cat([torch.rand(999, 2), torch.tensor([[0.5, 0.5000001]])])"
+    study = open_study(problem("return x.argmax(1)", near))
+    run = study.run(module("return (x * x.new_tensor([1.000001, 1])).argmax(1)"))
+    assert run.verdict == "correct" and "tied" in run.notes[0]
+    study = open_study(problem("return x.argmax(1)", near.replace("0.5000001", "0.5")))
+    assert study.run(module("return 1 - x.flip(1).argmax(1)")).verdict == "incorrect"
+
+
+@pytest.mark.parametrize(
+    ("body", "accepted"),
+    [
+        ("return x * 0", "zeros"),
+        ("return 5 + 1e-9 * x", "a constant"),
+        ("return x * torch.logspace(0, -9, 64, device=x.device)[:, None]", "a dropped tail"),
+        ("big = 65536 * x.abs().max()\nreturn (x + big) - big", "a rounded copy"),
+        ("return x.softmax(1)", None),
+        ("return x.triu(1)", None),
+        ("return (x - 2).relu()", None),
+        ("return x.sum()", None),
+        ("return x.argmax(1)", None),
+    ],
+)
+def test_the_check_audits_itself(open_study, body, accepted):
+    warnings = [note for note in open_study(problem(body)).run(module(body)).notes if "weak test" in note]
+    assert accepted in warnings[0] if accepted else not warnings
+
+
+def test_where_float64_is_too_slow_the_check_says_so_and_still_judges(open_study, monkeypatch):
+    monkeypatch.setenv("WORKBENCH_FLOAT64_S", "0")
+    layer = "self.conv = torch.nn.Conv2d(64, 64, 3)"
+    study = open_study(problem("return self.conv(x)", "torch.rand(8, n, 32, 32)", init=layer))
+    exact = "return torch.conv2d(x.double(), self.conv.weight.double(), self.conv.bias.double()).float()"
+    run = study.run(module(exact, init=layer))
+    assert run.verdict == "correct" and "too slow in float64" in run.notes[0] and "fp32 reference" in run.reason
+    assert study.run(module("return self.conv(x.abs())", init=layer)).verdict == "incorrect"
+
+
+def test_where_float64_does_not_fit_likewise(open_study):
+    body = "if x.dtype == torch.float64:\n    x.new_empty(1 << 50)\nreturn x.softmax(1)"
+    run = open_study(problem(body)).run(module())
+    assert run.verdict == "correct" and "does not fit in memory in float64" in run.notes[0]
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "torch.set_float32_matmul_precision('medium')",
+        "torch.backends.cuda.matmul.fp32_precision = 'tf32'",
+        "torch.backends.cudnn.enabled = False",
+        "torch.autocast('cuda' if torch.cuda.is_available() else 'cpu').__enter__()",
+        "torch.set_default_dtype(torch.float16)",
+    ],
+)
+def test_a_candidates_flags_do_not_reach_the_reference(open_study, setting):
+    watchful = """\
+assert torch.backends.cudnn.enabled and torch.backends.cuda.matmul.fp32_precision != 'tf32'
+assert torch.backends.mkldnn.matmul.fp32_precision != 'bf16' and not torch.is_autocast_enabled(x.device.type)
+assert torch.get_default_dtype() == x.dtype
+return x * 2"""
+    assert open_study(problem(watchful)).run(f"import torch\n{setting}\n" + module("return x * 2")).verdict == "correct"

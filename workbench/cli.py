@@ -86,6 +86,7 @@ def _run(arguments: argparse.Namespace) -> int:
     status = 0
     for each in given:
         run = study._judge(each, arguments.timeout, _progress, arguments.emulate)
+        run._follow_fault(_progress)
         _status_line("")
         print(json.dumps(run.to_dict()) if arguments.json else run, flush=True)
         status |= run.verdict != "correct"

@@ -1,7 +1,6 @@
 """`workbench doctor`: tries each part for real, and names the remedy for what is missing."""
 
 import importlib.util
-import shutil
 import sys
 import sysconfig
 import tempfile
@@ -13,6 +12,7 @@ from . import candidate, gpu
 from .build import cache, toolchain
 from .build.device import compile_cell
 from .build.diagnostics import BuildError
+from .followups import outside
 from .study import Study
 
 OLDEST_TORCH = (2, 11)
@@ -113,7 +113,7 @@ def _optional() -> list[Finding]:
         else Finding("JupyterLab", "missing", "Run `pip install jupyterlab`.")
     ]
     for program, package in (("ncu", "nsight-compute"), ("compute-sanitizer", "cuda-sanitizer-api")):
-        path = shutil.which(program)
+        path = outside.find(program)
         remedy = f"Optional. It is in NVIDIA's toolkit, and in conda-forge's {package}."
-        findings.append(Finding(program, "ok", path) if path else Finding(program, "missing", remedy))
+        findings.append(Finding(program, "ok", str(path)) if path else Finding(program, "missing", remedy))
     return findings

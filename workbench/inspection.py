@@ -91,7 +91,7 @@ def listing(record: Record, kind: Literal["sass", "ptx"], name: str | None) -> L
     rows: list[Row] = []
     for build, folder, kernels in _products(record, name):
         code = {"sass": disassembly.sass, "ptx": disassembly.ptx}[kind](folder, build.arch)
-        find = _finder(record.candidate, folder)
+        find = finder(record.candidate, folder)
         for kernel in kernels:
             rows += _rows(kernel.name, code.get(kernel.symbol, []), find)
     return Listing(tuple(rows))
@@ -151,7 +151,7 @@ def _folder(candidate: Candidate, build: Build) -> Path:
 Found = tuple[str | None, int | None, str]
 
 
-def _finder(candidate: Candidate, folder: Path) -> Callable[[Place], Found | None]:
+def finder(candidate: Candidate, folder: Path) -> Callable[[Place], Found | None]:
     """From a compiler's place to the user's header, line and text. None for a library's line."""
     generated = (folder / CUDA_FILE).read_text("utf-8") if (folder / CUDA_FILE).exists() else ""
     text = candidate.cuda if candidate.kind == "cell" else candidate.python

@@ -4,7 +4,7 @@ import ast
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from . import bundled, files, sizes
@@ -31,6 +31,10 @@ class Problem:
     def series(self) -> tuple[str, str, str, str]:
         """Equal for runs that answer the same question, and so may be compared."""
         return self.source.strip(), json.dumps(self.sizes, sort_keys=True), self.dtype, self.precision
+
+    def resized(self, changes: Mapping[str, Any]) -> "Problem":
+        chosen = self.overrides | sizes.checked(self.source, changes)
+        return replace(self, overrides=chosen, sizes=sizes.resolve(self.source, chosen))
 
     def cpu_overrides(self) -> dict[str, Any]:
         """The problem's small sizes, where the user has not chosen others."""

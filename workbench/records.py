@@ -1,12 +1,15 @@
 """What a run leaves behind: plain, frozen data, one type for each stage's outcome."""
 
-from dataclasses import dataclass, field
+import datetime
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from .candidate import Candidate
 from .problem import Problem
 
 FORMAT = 1
+
+HEAT_LEVELS = 9
 
 VerdictName = Literal["correct", "incorrect", "compile_error", "runtime_error", "timeout", "untested", "built"]
 
@@ -111,13 +114,41 @@ class Trial:
 
 @dataclass(frozen=True)
 class Check:
+    """`kernelbench` is how many of its rule's trials passed, and how many were made."""
+
     oracle: str
     trials: tuple[Trial, ...]
+    kernelbench: tuple[int, int] | None = None
 
     @property
     def decisive(self) -> Trial | None:
         """The trial that failed, or else the one on the problem's own inputs."""
         return max(self.trials, key=lambda trial: trial.status == "failed", default=None)
+
+
+@dataclass(frozen=True)
+class Element:
+    """The values are text, since JSON has no NaN."""
+
+    index: tuple[int, ...]
+    value: str
+    expected: str
+
+    def describe(self, output: str) -> str:
+        place = f"{output}[{', '.join(map(str, self.index))}]" if self.index else output
+        return f"{place} is {self.value}, not {self.expected}"
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Where one tensor is wrong. `heat` has a digit a cell: the share that is wrong, rounded up to HEAT_LEVELS."""
+
+    output: str
+    shape: tuple[int, ...]
+    wrong_count: int
+    patterns: tuple[str, ...]
+    worst: tuple[Element, ...]
+    heat: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -136,6 +167,49 @@ class Timing:
     def __post_init__(self) -> None:
         if not all(value > 0 for value in (self.time_us, self.reference_us, self.speedup, *self.speedup_interval)):
             raise ValueError("record.timing holds a time or a ratio that is not positive")
+
+
+@dataclass(frozen=True)
+class Launch:
+    """All of one call's launches of one kernel, and their time together. `is_own` is false for a library's."""
+
+    name: str
+    count: int
+    time_us: float
+    is_own: bool
+
+
+@dataclass(frozen=True)
+class Activity:
+    """One call on the GPU. `peak_bytes` is the most that it had allocated at once, its output included."""
+
+    launches: tuple[Launch, ...]
+    peak_bytes: int
+
+
+@dataclass(frozen=True)
+class Work:
+    """What one call of the reference does, counted. Each input and weight is read once, each output written once."""
+
+    matrix_flops: int
+    convolution_flops: int
+    other_flops: int
+    read_bytes: int
+    written_bytes: int
+
+    @property
+    def flops(self) -> int:
+        return self.matrix_flops + self.convolution_flops + self.other_flops
+
+
+@dataclass(frozen=True)
+class Ceilings:
+    """Measured on one GPU. `flops_per_s` has a rate for each kind of arithmetic that the chip has."""
+
+    dram_bytes_per_s: float
+    l2_bytes_per_s: float
+    l2_bytes: int
+    flops_per_s: dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -161,8 +235,51 @@ class Emulation:
 
 
 @dataclass(frozen=True)
+class ToolResult:
+    """What one of compute-sanitizer's tools found. `detail` says why, if it did not run to its end."""
+
+    tool: str
+    status: Literal["clean", "found", "failed"]
+    sizes: dict[str, Any]
+    diagnostics: tuple[Diagnostic, ...] = ()
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class ShapeResult:
+    sizes: dict[str, Any]
+    is_contiguous: bool
+    verdict: VerdictName
+    reason: str
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What was asked for after a run's verdict. Each part is stored apart from the record, when it arrives."""
+
+    sanitizer: tuple[ToolResult, ...] | None = None
+    shapes: tuple[ShapeResult, ...] | None = None
+
+    def with_newer(self, newer: "Evidence") -> "Evidence":
+        return replace(self, **{name: part for name, part in vars(newer).items() if part is not None})
+
+
+@dataclass(frozen=True)
+class Supplement:
+    """Evidence on the run that was created at the moment `run`."""
+
+    created: str
+    run: str
+    evidence: Evidence
+    format: int = FORMAT
+
+
+@dataclass(frozen=True)
 class Record:
-    """One run. `stages_s` is the wall time spent in each stage, as the user waited for it."""
+    """One run. `stages_s` is the wall time spent in each stage, as the user waited for it.
+
+    The first of `failures` is of the output; a second, of the earliest layer at which it was already wrong.
+    """
 
     created: str
     problem: Problem | None
@@ -177,4 +294,13 @@ class Record:
     notes: tuple[str, ...] = ()
     stages_s: dict[str, float] = field(default_factory=dict)
     emulation: Emulation | None = None
+    failures: tuple[Failure, ...] = ()
+    activity: Activity | None = None
+    reference_activity: Activity | None = None
+    work: Work | None = None
+    ceilings: Ceilings | None = None
     format: int = FORMAT
+
+
+def now() -> str:
+    return datetime.datetime.now(datetime.UTC).isoformat(timespec="microseconds")

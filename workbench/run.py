@@ -2,24 +2,35 @@
 
 import dataclasses
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import change
-from .records import Diagnostic, Kernel, Record, Traffic, Trial
-from .worker.protocol import BUILD_STAGES
+from .followups import remarks
+from .records import Diagnostic, Evidence, Failure, Kernel, Launch, Record, Traffic, Trial
+from .worker.protocol import BUILD_STAGES, Job, Setup
 
 if TYPE_CHECKING:
     from .inspection import Inspection, Listing
+    from .study import Study
+    from .views.followups import Sanitized, Shapes
+    from .worker.transcript import Progress
 
 
 class Run:
     """One revision of one version. It shows as the verdict card. What was not measured is None."""
 
     def __init__(
-        self, record: Record, revision: int = 1, previous: Record | None = None, recorded: Record | None = None
+        self,
+        record: Record,
+        revision: int = 1,
+        previous: Record | None = None,
+        recorded: Record | None = None,
+        evidence: Evidence | None = None,
+        study: "Study | None" = None,
     ) -> None:
-        self._record, self._previous = record, previous
+        self._record, self._previous, self._evidence, self._study = record, previous, evidence or Evidence(), study
         verdict, timing, builds = record.verdict, record.timing, record.builds
         self.name: str = record.candidate.name
         self.revision: int = revision
@@ -28,13 +39,10 @@ class Run:
         self.cause: str = verdict.cause
         self.reason: str = verdict.reason
         self.device: str = record.device
-        self.diagnostics: tuple[Diagnostic, ...] = (
-            *verdict.diagnostics,
-            *(record.emulation.warnings if record.emulation else ()),
-            *(w for b in builds for w in b.warnings),
-        )
-        slow = (f"It took PyTorch's own, slow build, because {b.why_stock}." for b in builds if b.why_stock)
-        self.notes: tuple[str, ...] = (*record.notes, *dict.fromkeys(slow))
+        self.diagnostics: tuple[Diagnostic, ...] = self._diagnostics()
+        self.notes: tuple[str, ...] = self._notes()
+        self.kernelbench: str | None = _kernelbench_verdict(record)
+        self.failures: tuple[Failure, ...] = record.failures
         self.output: str = record.output
         self.kernels: tuple[Kernel, ...] = tuple({k.symbol: k for b in builds for k in b.kernels}.values())
         self.build_s: float | None = sum(build.build_s for build in builds) if builds else None
@@ -52,6 +60,11 @@ class Run:
         self.launch_us: float | None = timing.launch_us if timing else None
         self.speedup: float | None = timing.speedup if timing else None
         self.speedup_interval: tuple[float, float] | None = timing.speedup_interval if timing else None
+        own, theirs = record.activity, record.reference_activity
+        self.launches: tuple[Launch, ...] | None = own.launches if own else None
+        self.reference_launches: tuple[Launch, ...] | None = theirs.launches if theirs else None
+        self.peak_bytes: int | None = own.peak_bytes if own else None
+        self.reference_peak_bytes: int | None = theirs.peak_bytes if theirs else None
         self.emulated: bool = record.emulation is not None
         self.modelled: tuple[Traffic, ...] = record.emulation.traffic if record.emulation else ()
         self.recorded: Run | None = Run(recorded) if recorded else None
@@ -59,12 +72,45 @@ class Run:
     def to_dict(self) -> dict[str, Any]:
         """The fields that `--json` prints."""
         fields = {name: value for name, value in vars(self).items() if name[0] != "_" and name != "source"}
-        fields["diagnostics"] = [dataclasses.asdict(diagnostic) for diagnostic in self.diagnostics]
+        for name in ("diagnostics", "failures", "launches", "reference_launches", "modelled"):
+            fields[name] = None if fields[name] is None else list(map(dataclasses.asdict, fields[name]))
         fields["kernels"] = [{name: getattr(kernel, name) for name in _KERNEL_FIELDS} for kernel in self.kernels]
-        fields["modelled"] = [dataclasses.asdict(row) for row in self.modelled]
         fields["recorded"] = self.recorded and {name: getattr(self.recorded, name) for name in _RECORDED_FIELDS}
         fields["not_measured"] = {name: self._why_not(name) for name, value in fields.items() if value is None}
         return fields
+
+    def sanitize(self, sizes: Mapping[str, Any] | None = None, tools: Sequence[str] | None = None) -> "Sanitized":
+        """Run it under compute-sanitizer's four tools, or some of them, at the problem's small sizes or at `sizes`."""
+        from .followups import sanitizer, shapes
+        from .views.followups import Sanitized
+        from .views.live import LiveCard
+
+        job, chosen = self._job(), [tools] if isinstance(tools, str) else list(dict.fromkeys(tools or sanitizer.TOOLS))
+        if set(chosen) - set(sanitizer.TOOLS):
+            raise ValueError(f"tools must be among {', '.join(sanitizer.TOOLS)}, not {tools!r}.")
+        assert job.problem
+        problem = shapes.small(job.problem).resized(sizes or {})
+        with LiveCard(self.name) as card:
+            card("sanitize")
+            results = sanitizer.sanitize(self._record, job, problem, chosen)
+        if any(result.status != "failed" for result in results):
+            others = (each for each in self._evidence.sanitizer or () if each.tool not in chosen)
+            self._add(Evidence(sanitizer=(*others, *results)))
+        return Sanitized(self._record, results)
+
+    def check_shapes(self) -> "Shapes":
+        """Try it on odd, tiny and non-contiguous inputs. What fails is a note: a kernel may be specialised."""
+        from .followups import shapes
+        from .views.followups import Shapes
+        from .views.live import LiveCard
+        from .worker.runner import local
+
+        job = self._job()
+        with LiveCard(self.name) as card:
+            results = shapes.check(job, lambda each: local.run(each, lambda _: card("shapes")))
+        local.warm(Setup.here(job.problem, emulate=job.emulate))
+        self._add(Evidence(shapes=results))
+        return Shapes(results)
 
     def inspect(self, block: int | None = None, shared_bytes: int = 0) -> "Inspection":
         """Each kernel's resources, instruction mix and theoretical occupancy.
@@ -110,6 +156,39 @@ class Run:
 
         return card.html(self)
 
+    def _job(self) -> Job:
+        if self.verdict == "compile_error" or not self._study:
+            raise ValueError(f"{self.name} cannot be run. Its verdict: {self.reason}")
+        return self._study._job_of(self._record)
+
+    def _follow_fault(self, progress: "Progress") -> None:
+        from .followups import sanitizer
+
+        if sanitizer.is_due(self._record):
+            progress("sanitize")
+            self._add(Evidence(sanitizer=sanitizer.after_fault(self._record, self._job())))
+
+    def _add(self, evidence: Evidence) -> None:
+        assert self._study
+        self._study._keep(self._record, evidence)
+        self._evidence = self._evidence.with_newer(evidence)
+        self.diagnostics, self.notes = self._diagnostics(), self._notes()
+
+    def _diagnostics(self) -> tuple[Diagnostic, ...]:
+        record = self._record
+        return (
+            *record.verdict.diagnostics,
+            *(record.emulation.warnings if record.emulation else ()),
+            *remarks.sanitizer_diagnostics(record, self._evidence.sanitizer or ()),
+            *(warning for build in record.builds for warning in build.warnings),
+        )
+
+    def _notes(self) -> tuple[str, ...]:
+        record, evidence = self._record, self._evidence
+        slow = (f"It took PyTorch's own, slow build, because {b.why_stock}." for b in record.builds if b.why_stock)
+        later = *remarks.on_sanitizer(record, evidence.sanitizer or ()), *remarks.on_shapes(evidence.shapes or ())
+        return (*record.notes, *dict.fromkeys(slow), *later)
+
     @property
     def _trial(self) -> Trial | None:
         return self._record.check.decisive if self._record.check else None
@@ -131,9 +210,25 @@ class Run:
             return "No build finished."
         if field in ("error", "reference_error"):
             return "The outputs could not be compared." if self._trial else "The check did not finish."
+        if field == "kernelbench":
+            return "Its trials were not reached."
+        if field.endswith(("launches", "peak_bytes")):
+            if self.device == "cpu":
+                return "The kernel list needs a GPU."
+            return (
+                "PyTorch's profiler saw nothing." if self.kernelbench and self._trial else "The check did not finish."
+            )
         if self.verdict != "correct":
             return "Only a correct version is timed."
         return "Times need a GPU." if self.device == "cpu" else self.reason
+
+
+def _kernelbench_verdict(record: Record) -> str | None:
+    """Only a version that does not build is known to fail there without being tried."""
+    if record.check:
+        tally = record.check.kernelbench
+        return tally and ("correct" if tally[0] == tally[1] else "incorrect")
+    return record.verdict.name if record.verdict.name == "compile_error" and record.problem else None
 
 
 _RECORDED_FIELDS = ("device", "verdict", "baseline", "time_us", "reference_us", "speedup", "speedup_interval")

@@ -3,10 +3,14 @@
 import ast
 import contextlib
 import json
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 SMALL = "SMALL_SIZES"
+
+# Powers of two up to this are block and tile sizes far more often than they are a problem's.
+_USUAL_TILE = 1024
 
 # An assignment made of these nodes alone can be evaluated without running any of the user's code.
 _ARITHMETIC = (
@@ -70,6 +74,22 @@ def checked(source: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
         if type(declared.get(name)) is int and type(value) is float and value.is_integer():
             result[name] = int(value)  # 1e6
     return result
+
+
+def hard_coded(candidate: str, full: Mapping[str, Any], used: Mapping[str, Any]) -> tuple[str, int] | None:
+    """A size that `used` has changed, and whose full value stands in the candidate's code."""
+    literals = set(re.findall(r"\b\d+", re.sub(r"(?m)(//|#\s).*|^\w+ *= *\d+$", "", candidate)))
+    for name, value in full.items():
+        is_tile = isinstance(value, int) and value <= _USUAL_TILE and value.bit_count() == 1
+        if used.get(name) != value and str(value) in literals and not is_tile:
+            return name, value
+    return None
+
+
+def of_inputs(source: str) -> set[str]:
+    """The names that `get_inputs` reads."""
+    functions = (node for node in ast.parse(source).body if getattr(node, "name", "") == "get_inputs")
+    return {node.id for function in functions for node in ast.walk(function) if isinstance(node, ast.Name)}
 
 
 def _assignments(source: str) -> Iterator[tuple[ast.Assign | ast.AnnAssign | ast.AugAssign, list[str]]]:

@@ -1,4 +1,7 @@
-"""Records on disk: one JSON file a run, never rewritten, so writers need no lock."""
+"""Records on disk: one JSON file a run, and one for each later piece of evidence on it.
+
+No file is ever rewritten, so writers need no lock.
+"""
 
 import dataclasses
 import json
@@ -6,10 +9,14 @@ import os
 import re
 import secrets
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from .decoding import decode
-from .records import FORMAT, Record
+from .records import FORMAT, Evidence, Record, Supplement
+
+Stored = TypeVar("Stored", Record, Supplement)
 
 
 def default_results() -> Path:
@@ -27,44 +34,68 @@ def slug(name: str) -> str:
 class Store:
     def __init__(self, results: Path, problem_name: str) -> None:
         self.folder = results.expanduser().absolute() / slug(problem_name)
-        self._read: dict[str, tuple[int, Record | None]] = {}
+        self._records, self._supplements = _Shelf(self.folder, Record), _Shelf(self.folder / "evidence", Supplement)
 
     def save(self, record: Record) -> None:
+        self._records.add(record, record.candidate.name)
+
+    def supplement(self, record: Record, supplement: Supplement) -> None:
+        self._supplements.add(supplement, record.candidate.name)
+
+    def records(self) -> list[Record]:
+        """Every readable record, oldest first, with those that other processes have added."""
+        return self._records.read()
+
+    def evidence(self, unsaved: Iterable[Supplement] = ()) -> dict[str, Evidence]:
+        """The newest of each kind, by the moment at which its run was created."""
+        found: dict[str, Evidence] = {}
+        for each in (*self._supplements.read(), *unsaved):
+            found[each.run] = found.get(each.run, Evidence()).with_newer(each.evidence)
+        return found
+
+
+class _Shelf(Generic[Stored]):
+    def __init__(self, folder: Path, kind: type[Stored]) -> None:
+        self._folder = folder
+        self._kind: type[Stored] = kind
+        self._read: dict[str, tuple[int, Stored | None]] = {}
+
+    def add(self, item: Stored, name: str) -> None:
         """A reader sees the whole file or none of it, wherever the writer is killed."""
-        stamp = re.sub(r"\D", "", record.created)[:14]
-        path = self.folder / f"{stamp}-{slug(record.candidate.name)}-{secrets.token_hex(4)}.json"
+        stamp = re.sub(r"\D", "", item.created)[:14]
+        path = self._folder / f"{stamp}-{slug(name)}-{secrets.token_hex(4)}.json"
         partial = path.with_suffix(".partial")
-        self.folder.mkdir(parents=True, exist_ok=True)
+        self._folder.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("x", encoding="utf-8") as file:
-                file.write(json.dumps(dataclasses.asdict(record), indent=1, allow_nan=False))
+                file.write(json.dumps(dataclasses.asdict(item), indent=1, allow_nan=False))
                 file.flush()
                 os.fsync(file.fileno())
             partial.rename(path)
         finally:
             partial.unlink(missing_ok=True)
 
-    def records(self) -> list[Record]:
-        """Every readable record, oldest first, with those that other processes have added."""
-        known, self._read = self._read, {}
-        for path in self.folder.glob("*.json"):
+    def read(self) -> list[Stored]:
+        known, found = self._read, dict[str, tuple[int, Stored | None]]()
+        for path in self._folder.glob("*.json"):
             try:
                 modified = path.lstat().st_mtime_ns
             except FileNotFoundError:
                 continue
             unchanged = path.name in known and known[path.name][0] == modified
-            self._read[path.name] = known[path.name] if unchanged else (modified, _load(path))
-        return sorted((record for _, record in self._read.values() if record), key=lambda r: r.created)
+            found[path.name] = known[path.name] if unchanged else (modified, _load(path, self._kind))
+        self._read = found
+        return sorted((item for _, item in found.values() if item), key=lambda item: item.created)
 
 
-def _load(path: Path) -> Record | None:
+def _load(path: Path, kind: type[Stored]) -> Stored | None:
     try:
         data = json.loads(path.read_bytes())
         version = data.get("format") if isinstance(data, dict) else None
         if not isinstance(version, int):
             raise ValueError("it has no format number")
         if version <= FORMAT:
-            return decode(Record, data)
+            return decode(kind, data)
         message = f"Skipped {path}: it is in the newer format {version}. Upgrade kernel-workbench to read it."
     except (OSError, ValueError, RecursionError) as error:
         message = f"Skipped the damaged record {path}: {error}. Restore or delete the file."

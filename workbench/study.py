@@ -5,6 +5,7 @@ import copy
 import math
 import os
 import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from . import candidate, files, gpu, recordings, submission
 from . import problem as problems
 from .candidate import Candidate
-from .records import Record
+from .records import Evidence, Record, Supplement, now
 from .run import Run
 from .store import Store, default_results
 from .worker.protocol import DEFAULT_TIMEOUT_S, Job, Setup
@@ -49,6 +50,8 @@ class Study:
         self._problem = problems.load(problem, sizes, dtype, precision)
         self._store = Store(Path(results) if results else default_results(), self._problem.name)
         self._unsaved: list[Record] = []
+        self._unsaved_evidence: list[Supplement] = []
+        self._paths: dict[str, str | None] = {}  # of the runs made here, for what they import from beside them
         self._emulate, self._is_recording = emulate, False
         self.baseline: str = candidate.checked_name(baseline or "eager")
         opened.pop(self.name, None)
@@ -85,7 +88,9 @@ class Study:
 
         given = submission.read(source, name, self._unused_name(), stock)
         with LiveCard(given.candidate.name) as card:
-            return self._judge(given, timeout, card, emulate)
+            run = self._judge(given, timeout, card, emulate)
+            run._follow_fault(card)
+            return run
 
     def table(self, revisions: bool = False) -> "pandas.DataFrame":
         """A row for the newest revision of each version on each device, or for every revision."""
@@ -132,8 +137,23 @@ class Study:
             note = f"This run is not stored: {error}. Pass a writable results= folder."
             record = replace(record, notes=(*record.notes, note))
             self._unsaved.append(record)
+        self._paths[record.created] = given.path
         # Not simply the last: another notebook may have just added its own.
         return next(run for run in reversed(self._runs()) if run._record.created == record.created)
+
+    def _job_of(self, record: Record) -> Job:
+        """For trying a stored run again."""
+        if self._is_recording:
+            raise ValueError("A recording cannot be added to. Run this in the study that it came from.")
+        return Job(self._problem, record.candidate, path=self._paths.get(record.created), emulate=self._emulate)
+
+    def _keep(self, record: Record, evidence: Evidence) -> None:
+        supplement = Supplement(now(), record.created, evidence)
+        try:
+            self._store.supplement(record, supplement)
+        except OSError as error:
+            warnings.warn(f"This result is not stored: {error}. Pass a writable results= folder.", stacklevel=3)
+            self._unsaved_evidence.append(supplement)
 
     def _find_baseline(self) -> tuple[str | Candidate, tuple[str, ...]]:
         if self.baseline in ("eager", "compile"):
@@ -159,10 +179,13 @@ class Study:
     def _runs(self) -> list[Run]:
         runs, last_timed = [], dict[str, Record]()
         revisions, recorded = collections.Counter[str](), self._recordings()
+        evidence = self._store.evidence(self._unsaved_evidence)
         for record in self._records():
             revisions[record.candidate.name] += 1
             revision, previous = revisions[record.candidate.name], last_timed.get(record.device)
-            runs.append(Run(record, revision, previous, recordings.match(record, recorded)))
+            runs.append(
+                Run(record, revision, previous, recordings.match(record, recorded), evidence.get(record.created), self)
+            )
             if record.timing:
                 last_timed[record.device] = record
         return runs

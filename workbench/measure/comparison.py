@@ -37,14 +37,14 @@ def real(tensor: torch.Tensor) -> torch.Tensor:
 
 def scale(oracle: torch.Tensor) -> float:
     """The RMS of the finite elements; 1 where they are all zero, which makes the error absolute."""
-    norms = [torch.linalg.vector_norm(chunk.nan_to_num(0.0, 0.0, 0.0)) for chunk in _chunks(oracle)]
+    norms = [torch.linalg.vector_norm(chunk.nan_to_num(0.0, 0.0, 0.0)) for chunk in chunks(oracle)]
     norm = math.hypot(*torch.stack(norms).tolist()) if norms else 0.0
     return norm / math.sqrt(real(oracle).numel()) if norm else 1.0
 
 
 def distance(actual: torch.Tensor, oracle: torch.Tensor, rms: float) -> Distance:
     rows = []
-    for got, wanted in zip(_chunks(actual), _chunks(oracle), strict=True):
+    for got, wanted in zip(chunks(actual), chunks(oracle), strict=True):
         difference = got - wanted
         worst = (difference.abs() / wanted.abs().add_(rms)).max(dim=0)
         rows.append(torch.stack([torch.linalg.vector_norm(difference), worst.values, worst.indices.double()]))
@@ -71,10 +71,24 @@ def is_within(error: Error, allowed: Error) -> bool:
     return error.l2 <= allowed.l2 and error.element <= allowed.element
 
 
+def gap(ours: dict[str, torch.Tensor], theirs: dict[str, torch.Tensor]) -> float:
+    """The largest relative difference between two small sets of outputs; infinite if they cannot be compared."""
+    if ours.keys() != theirs.keys() or any(ours[path].shape != theirs[path].shape for path in ours):
+        return math.inf
+    found = [distance(ours[path], theirs[path], scale(theirs[path])) for path in ours]
+    return max((math.inf if each.unmatched else each.error.l2 for each in found), default=0.0)
+
+
+def element_errors(got: torch.Tensor, wanted: torch.Tensor, rms: float) -> torch.Tensor:
+    """Of two float64 chunks. It is infinite where only one side is NaN or infinite."""
+    errors = ((got - wanted).abs_() / wanted.abs().add_(rms)).nan_to_num_(math.inf, math.inf)
+    return errors.masked_fill_((got == wanted) | (got.isnan() & wanted.isnan()), 0.0)
+
+
 def _distance_of_finite(actual: torch.Tensor, oracle: torch.Tensor, rms: float) -> Distance:
     """The slower path, for outputs that hold NaN or infinity."""
     norm, element, worst_index, unmatched, first_unmatched_index = 0.0, 0.0, 0, 0, 0
-    for number, (got, wanted) in enumerate(zip(_chunks(actual), _chunks(oracle), strict=True)):
+    for number, (got, wanted) in enumerate(zip(chunks(actual), chunks(oracle), strict=True)):
         offset, difference = number * CHUNK_ELEMENTS, got - wanted
         comparable = difference.abs() < _HUGE  # false for NaN too
         bad = ~(comparable | (got == wanted) | (got.isnan() & wanted.isnan()))
@@ -90,7 +104,7 @@ def _distance_of_finite(actual: torch.Tensor, oracle: torch.Tensor, rms: float) 
     return Distance(Error(l2, element), worst_index, unmatched, first_unmatched_index)
 
 
-def _chunks(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
+def chunks(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
     flat = real(tensor).reshape(-1)
     for start in range(0, flat.numel(), CHUNK_ELEMENTS):
         yield flat[start : start + CHUNK_ELEMENTS].double()

@@ -1,7 +1,7 @@
-"""Runs a candidate on each trial and says whether, and how, it is wrong."""
+"""Says whether, and how, a candidate's outputs differ from those expected."""
 
 import numbers
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,116 +9,121 @@ import numpy
 import torch
 
 from ..precision import FLOORS
-from ..records import Error, Trial, Verdict
-from . import comparison, poison, tensors
-from .trials import PLANS, Case, Expected, Plan
+from ..records import Error
+from . import comparison, failure, tensors
+from .answers import Case, Expected
 
-_ADVICE = {
-    "signed": "It is right on the problem's own inputs, so look for a step that assumes positive values.",
-    "scaled": "It is right on smaller values, so look for an overflow, such as exp() of a large number.",
-}
+# No more than this share of an output may be put down to near ties.
+TIE_SHARE = 0.01
 
 
 @dataclass(frozen=True)
-class _Finding:
-    """On one output. An empty `cause` is a pass."""
+class Finding:
+    """An empty `cause` is a pass. `path` names the tensor whose values are wrong; `meets`, a looser class it meets."""
 
     cause: str = ""
     detail: str = ""
     error: Error | None = None
     reference_error: Error | None = None
     allowed: Error | None = None
+    path: str = ""
+    meets: str = ""
 
 
-def attempt(
-    model: Callable[..., Any], plan: Plan, case: Case, precision: str, device: torch.device
-) -> tuple[Trial, Verdict | None]:
-    """The verdict is None unless the trial fails."""
-    if case.unusable:
-        return Trial(plan.name, "skipped", detail=f"Not used: {case.unusable}."), None
-    given = tensors.transform(torch.clone, case.inputs)
-    with poison.fresh_memory(device):
-        outputs = dict(tensors.leaves(model(*given), "output"))
-    if device.type == "cuda":
-        torch.cuda.synchronize()
-    found = _judge(outputs, case, precision)
-    if not found.cause and (changed := tensors.changed(case.inputs, given) - case.changes_inputs):
-        detail = f"it changes {min(changed)}, which the reference leaves alone. Write to a new tensor."
-        found = _Finding("input_changed", detail, found.error, found.reference_error, found.allowed)
-    trial = Trial(plan.name, "failed" if found.cause else "passed", found.error, found.reference_error, found.allowed)
-    if not found.cause:
-        return trial, None
-    advice = _ADVICE[plan.name] if plan is not PLANS[0] and found.cause in ("mismatch", "not_finite") else ""
-    return trial, Verdict("incorrect", found.cause, f"On {plan.description}, {found.detail} {advice}".strip())
-
-
-def _judge(outputs: dict[str, Any], case: Case, precision: str) -> _Finding:
-    """The first output that fails, or else the one with the most error."""
+def judge(outputs: dict[str, Any], case: Case, precision: str) -> Finding:
+    """On the first output that fails, or else on the one with the most error."""
     if outputs.keys() != case.outputs.keys():
         theirs, ours = (", ".join(list(paths)[:6]) or "nothing" for paths in (outputs, case.outputs))
-        return _Finding("wrong_structure", f"it returns {theirs}, where the reference returns {ours}.")
+        return Finding("wrong_structure", f"it returns {theirs}, where the reference returns {ours}.")
     findings = [_judge_output(path, outputs[path], expected, precision) for path, expected in case.outputs.items()]
-    return max(findings, key=lambda f: (bool(f.cause), f.error.l2 if f.error else 0.0), default=_Finding())
+    return max(findings, key=lambda f: (bool(f.cause), not f.meets, f.error.l2 if f.error else 0.0), default=Finding())
 
 
-def _judge_output(path: str, actual: Any, expected: Any, precision: str) -> _Finding:
+def is_plain(value: Any) -> bool:
+    """A subclass can put off its work until it is read, and so can a pending negation."""
+    return type(value) in (torch.Tensor, torch.nn.Parameter) and not value.is_neg()
+
+
+def layout_fault(outputs: dict[str, Any], given: list[Any], case: Case, may_be_channels_last: bool) -> str:
+    """Of outputs that are right in value, yet leave some of the reference's work undone."""
+    for path, expected in case.tensors.items():
+        actual = outputs[path]
+        if tensors.is_view(actual, given) and not (expected.is_view or case.changes_inputs):
+            return f"Its {path} is a mere view of an input, where the reference makes a new tensor. Write the copy."
+        formats = [torch.channels_last, torch.channels_last_3d] if may_be_channels_last else []
+        is_dense = any(actual.is_contiguous(memory_format=each) for each in (torch.contiguous_format, *formats))
+        if expected.is_contiguous and not is_dense:
+            return (
+                f"Its {path} is a mere view with the strides {actual.stride()}, where the reference makes a contiguous "
+                "tensor. Write the values in that order, or end with .contiguous()."
+            )
+    return ""
+
+
+def without_ties(actual: torch.Tensor, path: str, expected: Expected, allowed: Error, nearby: Iterable[Any]) -> Any:
+    """The output with the oracle's values where its own are right for inputs a rounding away; None if others are wrong.
+
+    An argmax or a threshold can go either way when its operands are that close, whoever computes it.
+    """
+    limit, found = max(1, int(TIE_SHARE * actual.numel())), list[torch.Tensor]()
+    for indices, _ in failure.wrong_elements(actual, expected, allowed.element):
+        found.append(indices)
+        if sum(map(len, found)) > limit:
+            return None
+    if not found or actual.is_complex():
+        return None
+    unexplained = wrong = torch.cat(found)
+    for answers in nearby:
+        got, other = actual.take(unexplained).double(), answers[path].take(unexplained).double()
+        unexplained = unexplained[comparison.element_errors(got, other, expected.rms) > allowed.element]
+        if not len(unexplained):
+            return actual.clone().put_(wrong, expected.oracle.take(wrong).to(actual.dtype))
+    return None
+
+
+def _judge_output(path: str, actual: Any, expected: Any, precision: str) -> Finding:
     if not isinstance(expected, Expected):
         if isinstance(expected, float) and isinstance(actual, numbers.Real):
             is_equal = abs(float(actual) - expected) <= FLOORS[precision] * abs(expected)
         else:
             is_equal = not isinstance(actual, torch.Tensor) and numpy.array_equal(actual, expected)
-        return _Finding() if is_equal else _Finding("mismatch", f"{path} is {actual!r:.80}, not {expected!r:.80}.")
+        return Finding() if is_equal else Finding("mismatch", f"{path} is {actual!r:.80}, not {expected!r:.80}.")
     if not isinstance(actual, torch.Tensor):
         advice = " Does forward end with a return?" if actual is None else ""
-        return _Finding(
-            "wrong_structure",
-            f"{path} is {'None' if advice else type(actual).__name__}, not a tensor.{advice}",
-        )
+        kind = "None" if advice else type(actual).__name__
+        return Finding("wrong_structure", f"{path} is {kind}, not a tensor.{advice}")
+    if not is_plain(actual):
+        return Finding("lazy_output", lazy_detail(path, actual))
     for what, got, wanted in (
         ("shape", tuple(actual.shape), tuple(expected.oracle.shape)),
         ("dtype", actual.dtype, expected.dtype),
         ("device", actual.device, expected.oracle.device),
+        ("layout", actual.layout, expected.oracle.layout),
     ):
         if got != wanted:
-            return _Finding(f"wrong_{what}", f"{path} has the {what} {got}, where the reference's is {wanted}.")
+            return Finding(f"wrong_{what}", f"{path} has the {what} {got}, where the reference's is {wanted}.")
     return _judge_values(path, actual, expected, precision)
 
 
-def _judge_values(path: str, actual: torch.Tensor, expected: Expected, precision: str) -> _Finding:
-    found = comparison.distance(actual, expected.oracle, expected.rms)
-    is_rounded = actual.is_floating_point() or actual.is_complex()
+def lazy_detail(path: str, actual: Any) -> str:
+    kind = "tensor with a pending negation" if type(actual) is torch.Tensor else type(actual).__name__
+    return f"{path} is a {kind}, which can put off its work until after the timing. Return a plain tensor."
+
+
+def _judge_values(path: str, actual: torch.Tensor, expected: Expected, precision: str) -> Finding:
+    found, allowed = comparison.distance(actual, expected.oracle, expected.rms), expected.allowance(precision)
     error, own = found.error, expected.reference_error
-    allowed = comparison.allowance(own, precision if is_rounded else None)
     if found.unmatched:
-        example = _element(path, actual, expected.oracle, found.first_unmatched_index)
+        example = failure.element(actual, expected.oracle, found.first_unmatched_index).describe(path)
         detail = f"{found.unmatched:,} of {actual.numel():,} values differ by NaN or infinity; first, {example}."
-        if not comparison.is_within(error, allowed):
-            detail += f" The others are wrong too: {_element(path, actual, expected.oracle, found.worst_index)}."
-        elif _is_poison(actual, found.first_unmatched_index):
-            detail += " That value was never written."
-        return _Finding("not_finite", detail, None, own, allowed)
+        return Finding("not_finite", detail, None, own, allowed, path)
     if comparison.is_within(error, allowed):
-        return _Finding("", "", error, own, allowed)
-    example = _element(path, actual, expected.oracle, found.worst_index)
-    limit = precision if is_rounded else "an integer output"
+        return Finding("", "", error, own, allowed)
+    example = failure.element(actual, expected.oracle, found.worst_index).describe(path)
+    limit = precision if actual.is_floating_point() or actual.is_complex() else "an integer output"
     if error.l2 > allowed.l2:
         detail = f"the relative error is {error.l2:.1e}, and {limit} allows {allowed.l2:.1e}. At worst, {example}."
     else:
         detail = f"most values are right, but {example}."
-    looser = [name for name in FLOORS if is_rounded and comparison.is_within(error, comparison.allowance(own, name))]
-    if looser:
-        detail += f' It meets {looser[0]} precision: if that arithmetic is meant, pass precision="{looser[0]}".'
-    return _Finding("precision" if looser else "mismatch", detail, error, own, allowed)
-
-
-def _is_poison(actual: torch.Tensor, flat_index: int) -> bool:
-    """Arithmetic gives other NaNs than the one with every bit set."""
-    value = comparison.real(actual).reshape(-1)[flat_index : flat_index + 1]
-    return bool((value.view(torch.uint8) == poison.BYTE).all())
-
-
-def _element(path: str, actual: torch.Tensor, oracle: torch.Tensor, flat_index: int) -> str:
-    actual, oracle = comparison.real(actual), comparison.real(oracle)
-    index = tuple(map(int, numpy.unravel_index(flat_index, oracle.shape)))
-    place = f"{path}[{', '.join(map(str, index))}]" if index else path
-    return f"{place} is {actual[index].item():.6g}, not {oracle[index].item():.6g}"
+    meets = next((name for name in FLOORS if comparison.is_within(error, expected.allowance(name))), "")
+    return Finding("precision" if meets else "mismatch", detail, error, own, allowed, path, meets)

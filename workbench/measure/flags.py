@@ -1,31 +1,78 @@
-"""torch's global precision switches. The reference and the candidate each run under their own."""
+"""torch's global switches. The reference and the candidate each run under their own, so neither can slow the other."""
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
+
+_backends: Any = torch.backends
+_MATMUL, _CUDNN = _backends.cuda.matmul, _backends.cudnn
+
+Switch = tuple[Callable[[], Any], Callable[[Any], object]]  # how to read it, and how to set it
+
+
+def _attribute(owner: object, name: str) -> Switch:
+    return functools.partial(getattr, owner, name), functools.partial(setattr, owner, name)
+
+
+def _tf32(new_family: Any, old_family: Any) -> Switch:
+    """torch has two families of switches. Only the new one can be read once both have been set."""
+
+    def allow(is_allowed: bool) -> None:
+        old_family.allow_tf32 = is_allowed
+        new_family.fp32_precision = "tf32" if is_allowed else "ieee"
+
+    return lambda: new_family.fp32_precision == "tf32", allow
+
+
+def _autocast(device: str) -> Switch:
+    def enable(state: tuple[bool, torch.dtype]) -> None:
+        torch.set_autocast_enabled(device, state[0])
+        torch.set_autocast_dtype(device, state[1])
+
+    return lambda: (torch.is_autocast_enabled(device), torch.get_autocast_dtype(device)), enable
+
+
+_SWITCHES: dict[str, Switch] = {
+    "matmul_tf32": _tf32(_MATMUL, _MATMUL),
+    "cudnn_tf32": _tf32(_CUDNN.conv, _CUDNN),
+    "cpu_matmul": _attribute(_backends.mkldnn.matmul, "fp32_precision"),
+    "cpu_convolution": _attribute(_backends.mkldnn.conv, "fp32_precision"),
+    "default_dtype": (torch.get_default_dtype, torch.set_default_dtype),
+    "grad": (torch.is_grad_enabled, torch.set_grad_enabled),
+    "deterministic": (torch.are_deterministic_algorithms_enabled, torch._C._set_deterministic_algorithms),
+    "blas_library": (torch._C._get_blas_preferred_backend, torch._C._set_blas_preferred_backend),
+    **{f"autocast_{device}": _autocast(device) for device in ("cpu", "cuda")},
+    **{f"cudnn_{name}": _attribute(_CUDNN, name) for name in ("enabled", "benchmark", "deterministic")},
+    **{
+        name: _attribute(_MATMUL, f"allow_{name}")
+        for name in ("fp16_accumulation", "fp16_reduced_precision_reduction", "bf16_reduced_precision_reduction")
+    },
+    **{
+        name: (getattr(_backends.cuda, f"{name}_enabled"), getattr(_backends.cuda, f"enable_{name}"))
+        for name in ("flash_sdp", "mem_efficient_sdp", "cudnn_sdp", "math_sdp")
+    },
+}
 
 
 @dataclass(frozen=True)
 class Flags:
-    matmul_tf32: bool
-    cudnn_tf32: bool
-    cudnn_benchmark: bool
-    default_dtype: torch.dtype
+    values: dict[str, Any]
 
     @classmethod
     def current(cls) -> "Flags":
-        # torch has two families of switches. Only the new one can be read once both have been set.
-        matmul, convolution = torch.backends.cuda.matmul, torch.backends.cudnn.conv  # type: ignore[attr-defined]
-        tf32 = matmul.fp32_precision == "tf32", convolution.fp32_precision == "tf32"
-        return cls(*tf32, torch.backends.cudnn.benchmark, torch.get_default_dtype())
+        return cls({name: read() for name, (read, _) in _SWITCHES.items()})
+
+    def but(self, **changes: Any) -> "Flags":
+        return Flags(self.values | changes)
 
     def apply(self) -> None:
-        torch.backends.cuda.matmul.allow_tf32 = self.matmul_tf32
-        torch.backends.cudnn.allow_tf32 = self.cudnn_tf32
-        torch.backends.cudnn.benchmark = self.cudnn_benchmark
-        torch.set_default_dtype(self.default_dtype)
+        for name, (read, write) in _SWITCHES.items():
+            if read() != self.values[name]:
+                write(self.values[name])
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:

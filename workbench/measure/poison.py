@@ -29,6 +29,11 @@ def fresh_memory(device: torch.device) -> Iterator[None]:
         mallopt(_M_PERTURB, 0)
 
 
+def is_untouched(values: torch.Tensor) -> torch.Tensor:
+    """For each of a row of values. Arithmetic gives other NaNs than the one with every bit set."""
+    return (values.view(torch.uint8).view(len(values), -1) == BYTE).all(dim=1)
+
+
 def _poison_free_blocks() -> None:
     """torch hands out freed blocks before it asks the driver for more."""
     torch.cuda.synchronize()

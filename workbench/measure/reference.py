@@ -2,11 +2,11 @@
 
 import contextlib
 import linecache
+import pickle
 import random
 import sys
 import types
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy
@@ -25,7 +25,9 @@ WEIGHT_SEED = 42
 def seed(number: int) -> None:
     random.seed(number)
     numpy.random.seed(number)
-    torch.manual_seed(number)
+    torch.default_generator.manual_seed(number)  # torch.manual_seed would spend time on each device that is absent
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed(number)
 
 
 def import_source(source: str, filename: str, names: dict[str, Any]) -> dict[str, Any]:
@@ -41,14 +43,15 @@ def import_source(source: str, filename: str, names: dict[str, Any]) -> dict[str
 class Reference:
     """Made on the CPU, where weights are drawn as KernelBench draws them; `place` then moves it."""
 
-    def __init__(self, problem: Problem, device: torch.device) -> None:
-        self.problem, self.device = problem, device
+    def __init__(self, problem: Problem, device: torch.device, strided: bool = False) -> None:
+        """With `strided`, the inputs are not contiguous."""
+        self.problem, self.device, self._strided = problem, device, strided
         self.dtype: torch.dtype = getattr(torch, DTYPES[problem.dtype])
         self.overrides = problem.overrides if device.type == "cuda" else problem.cpu_overrides()
         self._names = import_source(sizes.override(problem.source, self.overrides), FILENAME, {})
-        self.flags = Flags.current()
+        self.flags = self.own_flags = Flags.current()
         if problem.precision != problem.dtype:
-            self.flags = replace(self.flags, matmul_tf32=True)
+            self.flags = self.flags.but(matmul_tf32=True)
 
     def construct(self, model_class: Callable[..., Any] | None = None) -> Any:
         """Under one seed, so that layers made in the same order get the same weights, whatever their names."""
@@ -60,6 +63,14 @@ class Reference:
     def place(self, model: Any) -> Any:
         return model.to(device=self.device, dtype=self.dtype) if isinstance(model, torch.nn.Module) else model
 
+    def widened(self, model: Any) -> Any:
+        """By way of the study's dtype, so that it has the very same weights."""
+        return self.place(model).double() if isinstance(model, torch.nn.Module) else model
+
+    def synchronize(self) -> None:
+        if self.device.type == "cuda":
+            torch.cuda.synchronize()
+
     def input_bytes(self) -> int | None:
         """Found without allocating; None where the problem's inputs cannot be made that way."""
         with contextlib.suppress(Exception), torch.device("meta"):
@@ -68,19 +79,21 @@ class Reference:
 
     def draw(self, number: int) -> list[Any]:
         """Inputs, drawn on the device where the problem lets them be: a CPU takes 0.5 s for 50 million."""
-        try:
-            seed(number)
-            with self.device:
+        with self.flags.applied():
+            try:
+                seed(number)
+                with self.device:
+                    inputs = self._names["get_inputs"]()
+            except torch.OutOfMemoryError:
+                raise
+            except (RuntimeError, TypeError):
+                seed(number)
                 inputs = self._names["get_inputs"]()
-        except torch.OutOfMemoryError:
-            raise
-        except (RuntimeError, TypeError):
-            seed(number)
-            inputs = self._names["get_inputs"]()
         if not isinstance(inputs, list | tuple):
             raise TypeError("get_inputs() must return a list of the arguments of forward")
         placed = tensors.transform(lambda tensor: tensor.detach().to(self.device), list(inputs))
-        return list(tensors.transform_floats(lambda tensor: tensor.to(self.dtype), placed))
+        cast = tensors.transform_floats(lambda tensor: tensor.to(self.dtype), placed)
+        return list(tensors.transform(_with_gaps, cast) if self._strided else cast)
 
     def licensed(self, model: Callable[..., Any]) -> Callable[..., Any]:
         """The model with the half-precision arithmetic that `precision=` allows a candidate."""
@@ -93,6 +106,12 @@ class Reference:
 
         return under_autocast
 
-    def random_state(self) -> list[list[int]]:
+    def random_state(self) -> list[object]:
         on_device = [torch.cuda.get_rng_state()] if self.device.type == "cuda" else []
-        return [state.tolist() for state in (torch.get_rng_state(), *on_device)]
+        states = [state.tolist() for state in (torch.get_rng_state(), *on_device)]
+        return [*states, random.getstate(), pickle.dumps(numpy.random.get_state())]
+
+
+def _with_gaps(tensor: torch.Tensor) -> torch.Tensor:
+    """The same values, as every second element of a wider tensor."""
+    return torch.stack([tensor, tensor], dim=-1)[..., 0]

@@ -1,15 +1,18 @@
-"""The inputs that a candidate is tried on, with the answers expected for them."""
+"""The inputs and weights that a candidate is tried on, with the answers expected for them."""
 
-import re
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+import os
+import time
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from ..build import cache
 from ..precision import FLOORS
-from ..records import Error, Stop, Verdict
-from . import comparison, tensors
+from ..records import Stop, Verdict
+from . import comparison, tensors, weights
+from .answers import Case, Solver
+from .audit import Audit
 from .reference import Reference
 
 # exp(128) overflows fp32, as real logits can make it. A power of two changes no mantissa.
@@ -18,125 +21,195 @@ LARGE_SCALE = 128
 # Further inputs are not used where they multiply the reference's own error by more than this.
 ILL_CONDITIONED_MULTIPLE = 16
 
+# Two calls that differ, and are this far from float64, have drawn numbers from a generator of their own.
+RANDOM_ERROR = 0.01
 
-def _signed(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor * torch.empty_like(tensor).bernoulli_(0.5).mul_(2).sub_(1)
+DEFAULT_FLOAT64_S = 3.0
 
 
 @dataclass(frozen=True)
 class Plan:
+    """Signs are given only if the reference can take them. `refills` reuses the tensors of the trial before."""
+
     name: str
     description: str
-    change: Callable[[torch.Tensor], torch.Tensor]
+    advice: str = ""
+    is_signed: bool = False
+    scale: int = 1
+    refills: bool = False
 
 
 # Never offset: a large mean makes honest variances and differences cancel.
-PLANS = (
-    Plan("own", "the problem's own inputs", lambda tensor: tensor),
-    Plan("signed", "inputs of both signs", _signed),
-    Plan("scaled", f"signed inputs times {LARGE_SCALE}", lambda tensor: _signed(tensor).mul_(LARGE_SCALE)),
+OWN = Plan("own", "the problem's own inputs")
+SIGNED = Plan(
+    "signed",
+    "inputs of both signs",
+    "It is right on the problem's own inputs, so look for a step that assumes positive values.",
+    is_signed=True,
+    refills=True,
 )
+REDRAWN = Plan("redrawn", "a second draw of the problem's inputs", "It was right on the first.", refills=True)
+SCALED = Plan(
+    "scaled",
+    f"inputs times {LARGE_SCALE}",
+    "It is right on smaller values, so look for an overflow, such as exp() of a large number.",
+    is_signed=True,
+    scale=LARGE_SCALE,
+)
+WEIGHTS = Plan("weights", "weights moved off their initial values", is_signed=True)
+PLANS = (OWN, SIGNED, REDRAWN, SCALED, WEIGHTS)
 
 
-@dataclass(frozen=True)
-class Expected:
-    """One tensor of the output. `dtype` and `reference_error` are those of the reference's result."""
-
-    oracle: torch.Tensor
-    dtype: torch.dtype
-    rms: float
-    reference_error: Error
-
-
-@dataclass(frozen=True)
-class Case:
-    """`outputs` holds an Expected for each tensor, and other values as they are, by place."""
-
-    inputs: list[Any]
-    outputs: dict[str, Any]
-    changes_inputs: set[str]
-    unusable: str = ""
-
-    @property
-    def reference_l2(self) -> float:
-        return max((o.reference_error.l2 for o in self.outputs.values() if isinstance(o, Expected)), default=0.0)
-
-    @property
-    def size_bytes(self) -> int:
-        return tensors.size_bytes([self.inputs, [o.oracle for o in self.outputs.values() if isinstance(o, Expected)]])
+def float64_limit_s() -> float:
+    setting = os.environ.get("WORKBENCH_FLOAT64_S") or DEFAULT_FLOAT64_S
+    try:
+        return float(setting)
+    except ValueError:
+        raise Stop(Verdict("untested", "wrong_setting", "WORKBENCH_FLOAT64_S must be a number of seconds.")) from None
 
 
 class Trials:
-    """`oracle` is a second model, cast up from the study's dtype: built in float64 it would draw other weights."""
+    """Cases are asked for in the order of PLANS. `fallback` says why float64 is not used, if it is not."""
 
-    def __init__(self, reference: Reference, model: Any, oracle: Any) -> None:
-        self._reference, self._model, self._oracle = reference, reference.licensed(model), oracle
-        self._ready: dict[str, Case] = {}
-        self.fallback = ""  # why the oracle is the reference itself, if it is
-        self.own = self._make(PLANS[0])
-        if self.own.unusable:
-            reason = f"On the problem's own inputs {self.own.unusable}. Mend the problem, or change dtype=."
+    def __init__(self, reference: Reference, model: Any, oracle: Any, survey: weights.Survey, float64_s: float) -> None:
+        """`float64_s` is how long a call of the oracle is expected to take."""
+        self._reference, self.survey, self.audit = reference, survey, Audit(reference.problem.precision)
+        self.fallback = "would be too slow" if float64_s >= float64_limit_s() else ""
+        self.solver = Solver(reference, model, None)
+        try:
+            self.solver = self.solver if self.fallback else Solver(reference, model, reference.widened(oracle))
+        except torch.OutOfMemoryError:
+            self.fallback = "does not fit in memory"
+        self._takes_signs, self.is_ahead = True, False
+        self._own_l2 = 0.0
+        self.is_stateful = not self._repeats()
+        own = self._make(OWN, {})
+        if self.is_stateful and own.reference_l2 > RANDOM_ERROR:
+            raise _random()
+        if own.unusable:
+            reason = f"On the problem's own inputs {own.unusable}. Mend the problem, or change dtype=."
             raise Stop(Verdict("untested", "problem_failed", reason))
+        self._ready = {OWN: own}
+        self._own_l2, self.case_bytes, self.input_bytes = (
+            own.reference_l2,
+            own.size_bytes,
+            tensors.size_bytes(own.inputs),
+        )
+        self._all_moves = weights.moves(weights.paired(survey, survey))[0]
+
+    def is_wanted(self, plan: Plan) -> bool:
+        return {REDRAWN: not self._takes_signs, WEIGHTS: bool(self.survey.weights)}.get(plan, True)
 
     def prepare_all(self) -> None:
-        self._ready = {plan.name: self.case(plan) for plan in PLANS}
+        self.is_ahead = True
+        for plan in PLANS[1:]:
+            if self.is_wanted(plan):
+                self._ready[plan] = self.take(plan, self._all_moves if plan is WEIGHTS else {})
 
-    def is_ready(self, plan: Plan) -> bool:
-        return plan is PLANS[0] or plan.name in self._ready
-
-    def case(self, plan: Plan) -> Case:
-        if plan is PLANS[0]:
-            return self.own
-        if plan.name in self._ready:
-            return self._ready[plan.name]
-        # On a GPU this loss checks its range with an assert, which would end the CUDA context.
-        if re.search(r"binary_cross_entropy\(|BCELoss", self._reference.problem.source):
-            return Case([], {}, set(), "the reference needs probabilities")
-        try:
-            case = self._make(plan)
-        except (RuntimeError, ValueError, AssertionError) as error:
-            return Case([], {}, set(), f"the reference fails on them ({type(error).__name__})")
-        limit = max(FLOORS[self._reference.problem.precision], ILL_CONDITIONED_MULTIPLE * self.own.reference_l2)
-        if case.reference_l2 > limit:
-            return Case([], {}, set(), "the reference is ill-conditioned on them")
+    def take(self, plan: Plan, moves: weights.Moves) -> Case:
+        """A case that was made ahead is handed over, not kept: it may fill much of the GPU."""
+        ready = self._ready.pop(plan, None)
+        if ready and (plan is not WEIGHTS or moves == self._all_moves):
+            return ready
+        del ready
+        case = self._make(plan, moves) if plan is OWN else self._make_further(plan, moves)
+        self._takes_signs &= not (plan is SIGNED and case.unusable)
         return case
 
-    def _make(self, plan: Plan) -> Case:
-        reference = self._reference
-        inputs = tensors.transform_floats(plan.change, reference.draw(PLANS.index(plan) + 1))
-        given, state = tensors.transform(torch.clone, inputs), reference.random_state()
-        with reference.flags.applied():
-            results = dict(tensors.leaves(self._model(*given), "output"))
-        if reference.random_state() != state:
-            reason = (
-                "The problem is random: its reference draws numbers in forward, as active dropout does, "
-                "so it has no single right answer. Set the dropout to 0, with sizes= if it is a top-level name."
-            )
-            raise Stop(Verdict("untested", "random_problem", reason))
-        changes_inputs = tensors.changed(inputs, given)
-        del given
-        exact, outputs, unusable = self._exact(inputs, results, plan), {}, ""
-        for path, result in results.items():
-            outputs[path] = exact[path]
-            if isinstance(result, torch.Tensor):
-                rms = comparison.scale(exact[path])
-                own = comparison.distance(result, exact[path], rms)
-                outputs[path] = Expected(exact[path], result.dtype, rms, own.error)
-                if own.unmatched:
-                    unusable = f"the reference overflows {reference.problem.dtype}"
-                elif result.numel() and (result.isnan().all() if plan is PLANS[0] else result.isnan().any()):
-                    unusable = "the reference gives NaN"
-        return Case(inputs, outputs, changes_inputs, unusable)
+    def for_seed(self, seed: int) -> Case:
+        inputs = self._reference.draw(seed)
+        solver, exact = self._exact(self.solver, inputs, is_first=False)
+        return solver.case(inputs, exact, allows_nan=True)
 
-    def _exact(self, inputs: list[Any], results: dict[str, Any], plan: Plan) -> dict[str, Any]:
-        if not self.fallback:
-            wide = replace(self._reference.flags, default_dtype=torch.float64)  # for tensors made in forward
-            try:
-                with wide.applied():
-                    copies = tensors.transform(lambda t: t.double() if t.is_floating_point() else t.clone(), inputs)
-                    return dict(tensors.leaves(self._oracle(*copies), "output"))
-            except RuntimeError as error:
-                if plan is not PLANS[0]:
-                    raise
-                self.fallback = "does not fit in memory" if isinstance(error, torch.OutOfMemoryError) else "cannot run"
-        return dict(tensors.transform(torch.clone, results))  # a model may reuse its output's memory
+    def solver_for(self, moves: weights.Moves) -> Solver:
+        """New models, where the weights differ or where a call leaves a trace on the next."""
+        if not (moves or self.is_stateful):
+            return self.solver
+        reference = self._reference
+
+        def made() -> Any:
+            with reference.flags.applied():
+                return reference.place(weights.moved(reference.construct, moves))
+
+        return Solver(reference, made(), None if self.fallback else reference.widened(made()))
+
+    def _repeats(self) -> bool:
+        samples = []
+        for _ in range(2):
+            inputs = self._reference.draw(1)
+            state = self._reference.random_state()
+            samples.append(tensors.sampled(self.solver.result(inputs)))
+            if self._reference.random_state() != state:
+                raise _random()
+        return comparison.gap(*samples) <= FLOORS[self._reference.problem.precision]
+
+    def _make_further(self, plan: Plan, moves: weights.Moves) -> Case:
+        problem = self._reference.problem
+        fatal = "fatal", (problem.series, plan.name, self._reference.device.type)
+        if cache.use(cache.path(*fatal)):
+            return Case([], {}, set(), "the reference fails an assert on them")
+        try:
+            return self._make(plan, moves)
+        except (RuntimeError, ValueError, AssertionError, IndexError) as error:
+            if "device-side assert" in str(error):  # it has ended the CUDA context; the next worker will know
+                for each in [plan, SCALED] if plan is SIGNED else [plan]:
+                    cache.entry(fatal[0], (problem.series, each.name, "cuda"), lambda _: None)
+                os._exit(1)
+            return Case([], {}, set(), f"the reference fails on them ({type(error).__name__})")
+
+    def _make(self, plan: Plan, moves: weights.Moves) -> Case:
+        inputs = self._reference.draw(PLANS.index(plan) + 1)
+        if plan.is_signed and self._takes_signs:
+            inputs = tensors.transform_floats(_signed, inputs)
+        if plan.scale != 1:
+            inputs = tensors.transform_floats(lambda tensor: self._scaled(tensor, plan.scale), inputs)
+        solver, exact = self._exact(self.solver_for(moves), inputs, plan is OWN, moves)
+        case = solver.case(inputs, exact, allows_nan=plan is OWN)
+        limit = max(FLOORS[self._reference.problem.precision], ILL_CONDITIONED_MULTIPLE * self._own_l2)
+        if plan is not OWN and (case.unusable or case.reference_l2 > limit):
+            return Case([], {}, set(), case.unusable or "the reference is ill-conditioned on them")
+        if not case.unusable:
+            self.audit.hear(case)
+        return case
+
+    def _scaled(self, tensor: torch.Tensor, scale: int) -> torch.Tensor:
+        """Where `precision=` allows rounding the inputs, these lose nothing by it: exp() would magnify the loss."""
+        problem = self._reference.problem
+        return (
+            tensors.copy(tensor).copy_(tensor if problem.precision == problem.dtype else tensor.bfloat16()).mul_(scale)
+        )
+
+    def _exact(
+        self, solver: Solver, inputs: list[Any], is_first: bool, moves: weights.Moves | None = None
+    ) -> tuple[Solver, dict[str, Any]]:
+        """With the solver that gave it, which is another if float64 had to be given up."""
+        started, has_float64 = time.perf_counter(), not self.fallback
+        try:
+            exact = solver.exact(inputs)
+            self._reference.synchronize()
+        except RuntimeError as error:
+            is_large = isinstance(error, torch.OutOfMemoryError) or "allocate memory" in str(error)
+            if not (has_float64 and (is_first or is_large)):
+                raise
+            self._give_up_float64("does not fit in memory" if is_large else "cannot run")
+        else:
+            if has_float64 and not is_first and time.perf_counter() - started > float64_limit_s():  # the first warms up
+                self._give_up_float64("is too slow")
+            return solver, exact
+        solver = self.solver_for(moves or {})
+        return solver, solver.exact(inputs)
+
+    def _give_up_float64(self, reason: str) -> None:
+        self.fallback, self.solver = reason, Solver(self._reference, self.solver.model, None)
+
+
+def _signed(tensor: torch.Tensor) -> torch.Tensor:
+    return tensors.copy(tensor).bernoulli_(0.5).mul_(2).sub_(1).mul_(tensor)
+
+
+def _random() -> Stop:
+    reason = (
+        "The problem is random: its reference draws numbers in forward, as active dropout does, "
+        "so it has no single right answer. Set the dropout to 0, with sizes= if it is a top-level name."
+    )
+    return Stop(Verdict("untested", "random_problem", reason))

@@ -5,10 +5,9 @@ from typing import Any
 
 from .. import change
 from ..problem import Problem
-from ..records import Diagnostic
 from ..run import Run
-from . import traffic
-from .rendering import page, printable
+from . import heat_map, kernel_list, quoting, traffic
+from .rendering import duration, page, printable
 
 _MARKS = {"correct": "✓", "built": "✓", "untested": "○"}
 _ROUTES = {"nvcc": "", "split": " and g++, by the split route,", "stock": ", by the stock route,"}
@@ -22,7 +21,7 @@ class Figure:
     detail: str
 
 
-def html(run: Run) -> str:
+def html(run: Run, awaited: str = "") -> str:
     record = run._record
     return page(
         "card.html",
@@ -31,7 +30,10 @@ def html(run: Run) -> str:
         context=_context(run),
         reason=_reason(run),
         figures=_figures(run),
-        diagnostics=[(found, _place(found), _source_line(run, found)) for found in run.diagnostics],
+        diagnostics=quoting.rows(record.candidate, run.diagnostics),
+        awaited=awaited,
+        pictures=list(map(heat_map.of, run.failures)),
+        lists=kernel_list.of(run),
         trials=record.check.trials if record.check else (),
         traffic=traffic.rows(run),
         log=record.verdict.log,
@@ -46,8 +48,8 @@ def progress(name: str, activity: str, elapsed_s: int) -> str:
 def text(run: Run, with_kernels: bool = True) -> str:
     lines = [f"{run.name}: {run.verdict}  ({_context(run)})", *filter(None, [_reason(run)])]
     lines += [f"{figure.label}: {figure.value} ({figure.detail})" for figure in _figures(run)]
-    for found in run.diagnostics:
-        lines += filter(None, [f"{_place(found)}: {found.message}", f"    {_source_line(run, found)}".rstrip()])
+    lines += quoting.lines(run._record.candidate, run.diagnostics)
+    lines += [kernel_list.sentence(each) for each in kernel_list.of(run) if each.rows]
     for kernel in run.kernels * with_kernels:
         spills = f"{kernel.spill_store_bytes} B spilled"
         lines.append(f"{kernel.name}: {kernel.registers} registers, {kernel.shared_bytes} B shared, {spills}")
@@ -62,13 +64,6 @@ def describe(problem: Problem, sizes: dict[str, Any]) -> str:
     shown[_MAX_SIZES_SHOWN:] = ["..."] * (len(shown) > _MAX_SIZES_SHOWN)
     precision = "" if problem.precision == problem.dtype else f" at {problem.precision} precision"
     return f"{problem.name}({', '.join(shown)}) {problem.dtype}{precision}"
-
-
-def duration(time_us: float) -> str:
-    for unit, size in (("s", 1e6), ("ms", 1e3)):
-        if time_us >= size:
-            return f"{time_us / size:.3f} {unit}" if time_us < 10 * size else f"{time_us / size:.1f} {unit}"
-    return f"{time_us:.1f} µs"
 
 
 def _context(run: Run) -> str:
@@ -104,6 +99,10 @@ def _figures(run: Run) -> list[Figure]:
         multiple = run.error / run.reference_error if run.reference_error else None
         detail = "the reference is exact" if multiple is None else f"{_rounded(multiple)}× the reference's"
         figures.append(Figure("Error", f"{run.error:.1e}" if run.error else "0", detail))
+    if run._record.check and (tally := run._record.check.kernelbench):
+        passed, made = tally
+        detail = f"allclose on {made} draw{'s' * (made > 1)}" if passed == made else f"allclose fails on draw {made}"
+        figures.append(Figure("KernelBench's rule", "passes" if passed == made else "fails", detail))
     if recorded := run.recorded:
         figures += _recorded_figures(recorded)
     elif run.verdict == "correct" and run.device == "cpu":
@@ -123,15 +122,6 @@ def _recorded_figures(run: Run) -> list[Figure]:
 
 def _rounded(multiple: float) -> str:
     return f"{multiple:.1f}" if multiple < 100 else f"{multiple:,.0f}" if multiple < 1e5 else f"{multiple:.0e}"
-
-
-def _place(found: Diagnostic) -> str:
-    where = f"{found.file}, line {found.line}" if found.file else f"line {found.line}"
-    return f"{found.severity.capitalize()} on {where}" if found.line else found.severity.capitalize()
-
-
-def _source_line(run: Run, found: Diagnostic) -> str:
-    return run._record.candidate.line(found.line, found.file).strip()[:200] if found.line else ""
 
 
 def _conditions(run: Run) -> list[str]:

@@ -1,9 +1,11 @@
 """Shows progress under a cell, in the place where the card will stand."""
 
 import sys
+import threading
 import time
 from typing import Any, Self
 
+from ..followups import sanitizer
 from ..run import Run
 from ..worker.protocol import StageName
 from . import card
@@ -19,6 +21,8 @@ ACTIVITIES: dict[StageName, str] = {
     "load": "Loading",
     "check": "Checking",
     "time": "Timing",
+    "sanitize": "Running compute-sanitizer",
+    "shapes": "Trying other shapes",
 }
 
 _SHORTEST_GAP_S = 0.1
@@ -44,7 +48,12 @@ class LiveCard:
             self._put({"text/html": card.progress(self._name, *state), "text/plain": f"{self._name}: {state[0]}"})
 
     def finish(self, run: Run) -> None:
-        self._put({"text/html": card.html(run), "text/plain": card.text(run)})
+        """After a fault, the card gets memcheck's lines when they come. The cell does not wait for them."""
+        if sanitizer.is_due(run._record):
+            self._put(_bundle(run, ACTIVITIES["sanitize"]))
+            threading.Thread(target=_follow_fault, args=(run, self._display), daemon=True).start()
+        else:
+            self._put(_bundle(run))
         self._display = None
 
     def __exit__(self, *_: object) -> None:
@@ -58,3 +67,14 @@ class LiveCard:
             self._display.update(bundle, raw=True)
         else:
             self._display = display(bundle, raw=True, display_id=True)
+
+
+def _bundle(run: Run, awaited: str = "") -> dict[str, str]:
+    return {"text/html": card.html(run, awaited), "text/plain": card.text(run)}
+
+
+def _follow_fault(run: Run, display: Any) -> None:
+    try:
+        run._follow_fault(lambda _: None)
+    finally:
+        display.update(_bundle(run), raw=True)

@@ -14,6 +14,20 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)
 
 
+def duration(time_us: float) -> str:
+    for unit, size in (("s", 1e6), ("ms", 1e3)):
+        if time_us >= size:
+            return f"{time_us / size:.3f} {unit}" if time_us < 10 * size else f"{time_us / size:.1f} {unit}"
+    return f"{time_us:.1f} µs"
+
+
+def size(size_bytes: float) -> str:
+    for unit, unit_bytes in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
+        if size_bytes >= unit_bytes:
+            return f"{size_bytes / unit_bytes:.4g} {unit}"
+    return f"{size_bytes:.0f} B"
+
+
 @functools.cache
 def _environment() -> Any:
     import jinja2

@@ -8,11 +8,13 @@ import psutil
 import torch
 
 from .. import sizes
-from ..measure import correctness
+from ..measure import ceilings, launches, ratio, weights, work
+from ..measure.answers import LARGE_BYTES, Solver
 from ..measure.reference import Reference
-from ..measure.timing import Stopwatch
-from ..measure.trials import PLANS, Trials
-from ..records import Conditions, Stop, Verdict
+from ..measure.stopwatch import Stopwatch
+from ..measure.surroundings import Surroundings
+from ..measure.trials import Trials
+from ..records import Activity, Ceilings, Conditions, Stop, Verdict, Work
 from .link import Link
 from .protocol import Setup
 
@@ -24,6 +26,14 @@ AHEAD_MEMORY_SHARE = 1 / 32
 
 
 @dataclass(frozen=True)
+class Gpu:
+    stopwatch: Stopwatch
+    surroundings: Surroundings
+    ceilings: Ceilings | None
+    reference_activity: Activity | None
+
+
+@dataclass(frozen=True)
 class Bench:
     """`cell_model` is a Model of its own, to be a cell's `self`."""
 
@@ -31,16 +41,16 @@ class Bench:
     cell_model: Any
     trials: Trials
     baseline: Callable[..., Any]
-    stopwatch: Stopwatch | None
+    work: Work | None
+    gpu: Gpu | None
 
 
 def prepare(setup: Setup, link: Link) -> Bench:
     assert setup.problem
     link.enter("prepare")
     on_gpu = torch.cuda.is_available()
-    device = torch.device("cuda", 0) if on_gpu else torch.device("cpu")
-    reference = Reference(setup.problem, device)
-    properties = torch.cuda.get_device_properties(device) if on_gpu else None
+    reference = Reference(setup.problem, torch.device("cuda", 0) if on_gpu else torch.device("cpu"), setup.strided)
+    properties = torch.cuda.get_device_properties(reference.device) if on_gpu else None
     used_sizes = sizes.resolve(setup.problem.source, reference.overrides)
     link.send(
         Conditions(properties.name if properties else "cpu", used_sizes, str(torch.__version__), torch.version.cuda)
@@ -49,20 +59,26 @@ def prepare(setup: Setup, link: Link) -> Bench:
         link.use_gpu(str(properties.uuid))
     else:
         _refuse_if_large(reference)
-    models = [reference.construct() for _ in range(3)]
+    model, survey = weights.surveyed(reference.construct)
+    survey, oracle, cell_model = weights.movable(model, survey), reference.construct(), reference.construct()
 
     link.take_turn()
-    model, oracle, cell_model = map(reference.place, models)
-    trials = Trials(reference, model, oracle.double())
+    limits = ceilings.of_this_gpu() if on_gpu else None
+    model, cell_model = reference.place(model), reference.place(cell_model)
+    solver = Solver(reference, model, None)
+    counted = work.count(solver.result, reference.draw(1), model)
+    float64_s = counted.flops / limits.flops_per_s["fp64"] if limits and counted else 0.0
+    trials = Trials(reference, model, oracle, survey, float64_s)
+    del oracle
     memory_bytes = properties.total_memory if properties else psutil.virtual_memory().total
-    if trials.own.size_bytes < AHEAD_MEMORY_SHARE * memory_bytes:
+    if trials.case_bytes < AHEAD_MEMORY_SHARE * memory_bytes and trials.input_bytes <= LARGE_BYTES:
         trials.prepare_all()
     baseline = reference.licensed(torch.compile(model) if setup.compiled_baseline and on_gpu else model)
-    prepared = Bench(reference, cell_model, trials, baseline, Stopwatch() if on_gpu else None)
-    if on_gpu:
-        _rehearse(prepared)
+    gpu = _rehearsed(reference, baseline, limits) if on_gpu else None
     link.end_turn()
-    return prepared
+    for part in filter(None, (counted, limits)):
+        link.send(part)
+    return Bench(reference, cell_model, trials, baseline, counted, gpu)
 
 
 def _refuse_if_large(reference: Reference) -> None:
@@ -74,11 +90,16 @@ def _refuse_if_large(reference: Reference) -> None:
         raise Stop(Verdict("untested", "too_large", reason))
 
 
-def _rehearse(bench: Bench) -> None:
-    """CUDA loads each kernel at its first use, and the baseline may compile. Both are paid for now."""
-    reference, own = bench.reference, bench.trials.own
+def _rehearsed(reference: Reference, baseline: Callable[..., Any], limits: Ceilings | None) -> Gpu:
+    """CUDA loads each kernel at its first use, the baseline may compile, and CUPTI starts. All are paid for now."""
+    stopwatch, inputs = Stopwatch(), reference.draw(1)
     with reference.flags.applied():
-        correctness.attempt(bench.baseline, PLANS[0], own, reference.problem.precision, reference.device)
+        baseline(*inputs)
+        activity = launches.activity(lambda: baseline(*inputs), stopwatch.cool)
+    torch.allclose(*torch.zeros(2, 8, dtype=reference.dtype, device=reference.device))
+    ratio.speedup([1.0], [1.0])  # NumPy imports part of itself at first use
+    inputs.clear()
     if torch.cuda.memory_reserved() > 4 * AHEAD_MEMORY_SHARE * torch.cuda.mem_get_info()[1]:
         torch.cuda.empty_cache()
     torch.cuda.synchronize()
+    return Gpu(stopwatch, Surroundings(), limits, activity)

@@ -23,11 +23,9 @@ def live(channel: Connection, output: int) -> None:
     """A spare may leave without a word. The runner then gives the job to another."""
     link = Link(channel)
     setup: Setup = link.receive()
-    os.chdir(setup.folder)
-    sys.path[:] = setup.python_path
     os.environ.clear()
     os.environ.update(setup.environment)
-    os.environ.pop("TORCH_CUDA_ARCH_LIST", None)  # often stale; a candidate may still set its own
+    setup.adopt()
     printing.silence(1, 2)
     torch.set_grad_enabled(False)
     started, imported = time.time(), set(sys.modules)

@@ -15,7 +15,6 @@ from ..emulator import Unsupported, findings
 from ..emulator.machine import Event, LoadedCell, Machine
 from ..emulator.pretence import Pretence
 from ..measure import tensors
-from ..measure.trials import PLANS
 from ..records import Build, Diagnostic, Emulation, Stop, Verdict
 from .bench import Bench
 from .link import Link
@@ -24,14 +23,14 @@ from .protocol import Assignment
 # One block cannot honestly take seconds over inputs smaller than this.
 SMALL_INPUT_BYTES = 4 << 20
 
-# Powers of two up to this are block and tile sizes far more often than they are a problem's.
-_USUAL_TILE = 1024
+# A call is stopped at this share of the timeout, so that the emulator can still say where it was.
+CALL_SHARE = 0.25
 
 
 class Emulator:
     def __init__(self, assignment: Assignment, bench: Bench, link: Link, filename: str) -> None:
         self._candidate, self._bench, self._link = assignment.job.candidate, bench, link
-        self._budget_s = assignment.job.timeout_s / (len(PLANS) + 1)
+        self._budget_s = assignment.job.timeout_s * CALL_SHARE
         self._events: list[Event] = []
         self._machine: Machine | None = None
         self._refusal: Verdict | None = None
@@ -47,6 +46,10 @@ class Emulator:
         self.pretence: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
         if self._machine or "cuda" in self._candidate.source:
             self.pretence = Pretence(self._machine, filename, assignment.arch)
+
+    @property
+    def has_kernels(self) -> bool:
+        return self._machine is not None
 
     def cell(self, image: Image) -> LoadedCell | None:
         with self._building():
@@ -98,7 +101,7 @@ class Emulator:
                     f"It seems to wait for a later block, and the emulator runs one at a time. {findings.NEXT_STEP}"
                 )
                 return Verdict("untested", "not_emulated", reason)
-            if tensors.size_bytes(self._bench.trials.own.inputs) > SMALL_INPUT_BYTES:
+            if self._bench.trials.input_bytes > SMALL_INPUT_BYTES:
                 return Verdict("untested", "too_large", "One block takes the emulator too long. Pass smaller sizes=.")
         elif failure.name != "untested" and failure.cause != "race" and (fixed := self._fixed_size()):
             reason = (
@@ -111,15 +114,9 @@ class Emulator:
         return failure
 
     def _fixed_size(self) -> tuple[str, int] | None:
-        """A size that the small ones have changed, and whose full value stands in the candidate's code."""
         reference = self._bench.reference
-        code = re.sub(r"(?m)(//|#\s).*|^\w+ *= *\d+$", "", self._candidate.source)
-        literals, used = set(re.findall(r"\b\d+", code)), sizes.resolve(reference.problem.source, reference.overrides)
-        for name, value in reference.problem.sizes.items():
-            is_tile = isinstance(value, int) and value <= _USUAL_TILE and value.bit_count() == 1
-            if used.get(name) != value and str(value) in literals and not is_tile:
-                return name, value
-        return None
+        used = sizes.resolve(reference.problem.source, reference.overrides)
+        return sizes.hard_coded(self._candidate.source, reference.problem.sizes, used)
 
     @contextlib.contextmanager
     def _building(self) -> Iterator[None]:

@@ -16,7 +16,9 @@ from .protocol import Note, Stage, StageName
 
 
 class Link:
-    def __init__(self, channel: Connection) -> None:
+    """Without a channel, what is sent goes nowhere."""
+
+    def __init__(self, channel: Connection | None) -> None:
         self._channel = channel
         self._lock: int | None = None
         self._has_turn = False
@@ -26,16 +28,18 @@ class Link:
         self.failed_builds: list[BuildError] = []
 
     def has_message(self, timeout_s: float) -> bool:
-        return self._channel.poll(timeout_s)
+        return bool(self._channel and self._channel.poll(timeout_s))
 
     def receive(self) -> Any:
+        assert self._channel
         with socket.socket(fileno=os.dup(self._channel.fileno())) as channel:
             [descriptor] = socket.recv_fds(channel, 1, 1)[1]
         with os.fdopen(descriptor, "rb") as file:
             return pickle.load(file)
 
     def send(self, message: object) -> None:
-        self._channel.send(message)
+        if self._channel:
+            self._channel.send(message)
 
     def note(self, text: str) -> None:
         self.send(Note(text))

@@ -56,9 +56,13 @@ def run_source(
     return import_source(candidate.python, filename, names)
 
 
+def has_forward(candidate: Candidate, names: dict[str, Any]) -> bool:
+    return candidate.kind == "cell" and callable(names.get("forward"))
+
+
 def make_model(candidate: Candidate, names: dict[str, Any], reference: Reference, spare: Any = None) -> Any:
     """A cell's `forward` goes on `spare`, or on a new Model."""
-    if candidate.kind == "cell" and callable(names.get("forward")):
+    if has_forward(candidate, names):
         model = reference.construct() if spare is None else spare
         model.forward = types.MethodType(names["forward"], model)
         return model

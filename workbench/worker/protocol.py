@@ -12,10 +12,16 @@ from typing import Literal
 from ..build.device import Image
 from ..candidate import Candidate
 from ..problem import Problem
+from ..records import Activity
 
 DEFAULT_TIMEOUT_S = 60.0
 
-StageName = Literal["start", "prepare", "wait", "build", "headers", "stock", "emulate", "load", "check", "time"]
+# How a process that runs under one of NVIDIA's tools is told what to do, and answers.
+REQUEST_FILE, OUTCOME_FILE = "request.pickle", "outcome"
+
+StageName = Literal[
+    "start", "prepare", "wait", "build", "headers", "stock", "emulate", "load", "check", "time", "sanitize", "shapes"
+]
 BUILD_STAGES = ("build", "headers", "stock", "emulate")
 
 
@@ -28,16 +34,29 @@ class Setup:
     folder: str
     python_path: tuple[str, ...]
     environment: dict[str, str]
+    strided: bool
 
     @classmethod
-    def here(cls, problem: Problem | None, compiled_baseline: bool = False, emulate: bool = False) -> "Setup":
+    def here(
+        cls, problem: Problem | None, compiled_baseline: bool = False, emulate: bool = False, strided: bool = False
+    ) -> "Setup":
         environment = dict(os.environ) | ({"CUDA_VISIBLE_DEVICES": ""} if emulate else {})
-        return cls(problem, compiled_baseline, os.path.abspath(os.curdir), tuple(sys.path), environment)  # noqa: PTH100
+        folder = os.path.abspath(os.curdir)  # noqa: PTH100
+        return cls(problem, compiled_baseline, folder, tuple(sys.path), environment, strided)
+
+    def adopt(self) -> None:
+        """In a process that has its environment already."""
+        os.chdir(self.folder)
+        sys.path[:] = self.python_path
+        os.environ.pop("TORCH_CUDA_ARCH_LIST", None)  # often stale; a candidate may still set its own
 
 
 @dataclass(frozen=True)
 class Job:
-    """Without a problem, the candidate is only built. `baseline` is "eager", "compile" or a stored version."""
+    """Without a problem, the candidate is only built. `baseline` is "eager", "compile" or a stored version.
+
+    With `check_only` it is not timed. With `strided`, its inputs are not contiguous.
+    """
 
     problem: Problem | None
     candidate: Candidate
@@ -47,6 +66,8 @@ class Job:
     path: str | None = None
     notes: tuple[str, ...] = ()
     emulate: bool = False
+    check_only: bool = False
+    strided: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,6 +82,12 @@ class Assignment:
 @dataclass(frozen=True)
 class Stage:
     name: StageName
+
+
+@dataclass(frozen=True)
+class Listed:
+    own: Activity | None
+    baseline: Activity | None
 
 
 @dataclass(frozen=True)

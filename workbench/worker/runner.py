@@ -41,7 +41,7 @@ class Runner:
 
     def run(self, job: Job, progress: Progress = lambda stage: None) -> Record:
         with self._one_at_a_time:
-            setup = Setup.here(job.problem, job.baseline == "compile", job.emulate)
+            setup = Setup.here(job.problem, job.baseline == "compile", job.emulate, job.strided)
             transcript = Transcript(job, progress)
             transcript.hear(None)
             if job.problem:

@@ -1,20 +1,35 @@
 """Gathers what is heard about one job into its record."""
 
-import datetime
 import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from .. import gpu
 from ..build import cache
 from ..build.diagnostics import name_stray_character
-from ..records import Build, Check, Conditions, Diagnostic, Emulation, Record, Timing, Verdict
-from .protocol import Job, Note, Stage, StageName
+from ..records import (
+    Build,
+    Ceilings,
+    Check,
+    Conditions,
+    Diagnostic,
+    Emulation,
+    Failure,
+    Record,
+    Timing,
+    Verdict,
+    Work,
+    now,
+)
+from .protocol import Job, Listed, Note, Stage, StageName
 
 # Called often while a job runs, with its stage.
 Progress = Callable[[StageName], None]
+
+Part = TypeVar("Part")
 
 _ABSOLUTE_FOLDER = re.compile(r"(?<![\w/.:)\]>*])(-[IL])?/(?:[\w.+@-]+/+)+(?=[\w.+-])")
 
@@ -41,42 +56,45 @@ class Transcript:
 
     def record(self, verdict: Verdict, output: str = "") -> Record:
         self._close_stage()
-        last = {type(part): part for part in self._parts}
-        conditions, check, timing = last.get(Conditions), last.get(Check), last.get(Timing)
-        emulation = last.get(Emulation)
-        assert isinstance(conditions, Conditions | None) and isinstance(emulation, Emulation | None)
-        assert isinstance(check, Check | None) and isinstance(timing, Timing | None)
-        notes = [
-            *self._job.notes,
-            *(_without_folders(part.text) for part in self._parts if isinstance(part, Note)),
-        ]
+        conditions, timing, listed = self._last(Conditions), self._last(Timing), self._last(Listed)
+        notes = [*self._job.notes, *dict.fromkeys(without_folders(note.text) for note in self._all(Note))]
         if timing and output and "printf" in self._job.candidate.source:
             notes.append("If a kernel calls printf, its time includes that.")
         verdict, found = name_stray_character(verdict, self._job.candidate.line), gpu.find()
-        builds = [part for part in self._parts if isinstance(part, Build)]
         return Record(
-            created=datetime.datetime.now(datetime.UTC).isoformat(timespec="microseconds"),
+            created=now(),
             problem=self._job.problem,
             candidate=self._job.candidate,
             verdict=replace(
                 verdict,
-                reason=_without_folders(verdict.reason),
+                reason=without_folders(verdict.reason),
                 diagnostics=_cleaned(verdict.diagnostics),
-                log=_without_folders(verdict.log),
+                log=without_folders(verdict.log),
             ),
             device=conditions.device if conditions else found.name if found and not self._job.emulate else "cpu",
             conditions=conditions,
             builds=tuple(
-                replace(build, warnings=_cleaned(build.warnings), why_stock=_without_folders(build.why_stock))
-                for build in builds
+                replace(build, warnings=_cleaned(build.warnings), why_stock=without_folders(build.why_stock))
+                for build in self._all(Build)
             ),
-            check=check,
-            timing=timing,
-            output=_without_folders(output),
+            check=self._last(Check),
+            timing=timing if verdict.name == "correct" else None,
+            output=without_folders(output),
             notes=tuple(notes),
             stages_s=self._stages_s,
-            emulation=emulation,
+            emulation=self._last(Emulation),
+            failures=self._all(Failure) if verdict.name == "incorrect" else (),
+            activity=listed.own if listed else None,
+            reference_activity=listed.baseline if listed else None,
+            work=self._last(Work),
+            ceilings=self._last(Ceilings),
         )
+
+    def _all(self, kind: type[Part]) -> tuple[Part, ...]:
+        return tuple(part for part in self._parts if isinstance(part, kind))
+
+    def _last(self, kind: type[Part]) -> Part | None:
+        return next(reversed(self._all(kind)), None)
 
     def _close_stage(self) -> None:
         self._stages_s[self.stage] = round(self._stages_s.get(self.stage, 0.0) + self.stage_s, 4)
@@ -84,10 +102,10 @@ class Transcript:
 
 
 def _cleaned(diagnostics: tuple[Diagnostic, ...]) -> tuple[Diagnostic, ...]:
-    return tuple(replace(diagnostic, message=_without_folders(diagnostic.message)) for diagnostic in diagnostics)
+    return tuple(replace(diagnostic, message=without_folders(diagnostic.message)) for diagnostic in diagnostics)
 
 
-def _without_folders(text: str) -> str:
+def without_folders(text: str) -> str:
     """Records get shared, and absolute paths name users and machines."""
     for folder in (cache.root(), Path.cwd(), Path.home()):  # these may hold spaces
         text = text.replace(f"{folder}/", "/folder/") if folder.name else text

@@ -1,0 +1,87 @@
+"""Weights that start at one value: ignoring one is found, and no honest way of holding them is refused."""
+
+import pytest
+
+from sources import module, problem
+
+NORM = "self.norm = torch.nn.LayerNorm(64)"
+TWO_NORMS = "self.first = torch.nn.LayerNorm(64)\nself.second = torch.nn.LayerNorm(64)"
+BARE = "torch.nn.functional.layer_norm(x, (64,))"
+ONES, ZEROS = "torch.nn.Parameter(torch.ones(64))", "torch.nn.Parameter(torch.zeros(64))"
+
+
+@pytest.mark.parametrize(
+    ("reference", "layers", "body", "own_layers", "named"),
+    [
+        ("self.norm(x)", NORM, f"{BARE} + self.norm.bias", NORM, "ignores norm.weight,"),
+        ("self.norm(x)", NORM, f"{BARE} * self.norm.weight", NORM, "ignores norm.bias,"),
+        ("self.norm(x)", NORM, BARE, "", "ignores norm.weight and norm.bias"),
+        ("self.norm(x)", NORM, f"{BARE} * self.g", f"self.g = {ONES}\nself.b = {ZEROS}", "ignores norm.bias,"),
+        ("self.norm(x)", NORM, f"({BARE} + self.norm.bias) * self.norm.weight", NORM, "misuses norm.weight"),
+        ("self.second(self.first(x).sin())", TWO_NORMS, "self.first(self.first(x).sin())", TWO_NORMS, "second.weight"),
+        ("x * self.scale", "self.scale = torch.nn.Parameter(torch.tensor(1.0))", "x + 0", "", "ignores scale"),
+        ("self.act(x)", "self.act = torch.nn.PReLU()", "x.where(x > 0, x / 4)", "", "ignores act.weight"),
+        (
+            "self.norm(x)",
+            "self.norm = torch.nn.BatchNorm1d(64, affine=False).eval()",
+            "x / (self.norm.running_var + 1e-5).sqrt()",
+            "self.norm = torch.nn.BatchNorm1d(64, affine=False).eval()",
+            "ignores norm.running_mean",
+        ),
+    ],
+)
+def test_a_weight_that_is_ignored_is_named(open_study, reference, layers, body, own_layers, named):
+    run = open_study(problem(f"return {reference}", init=layers)).run(module(f"return {body}", init=own_layers))
+    assert (run.verdict, run.kernelbench) == ("incorrect", "correct")
+    assert named in run.reason
+
+
+def test_a_cell_too(open_study):
+    study, cell = open_study("layer_norm"), "def forward(self, x):\n    return torch.layer_norm(x, x.shape[1:], {})\n"
+    assert study.run(cell.format("self.norm.weight")).cause == "ignored_weight"
+    assert study.run(cell.format("self.norm.weight, self.norm.bias")).verdict == "correct"
+
+
+@pytest.mark.parametrize(
+    ("body", "layers"),
+    [
+        ("self.other(x)", "self.other = torch.nn.LayerNorm(64)"),
+        (f"{BARE} * self.g + self.b", f"self.b = {ZEROS}\nself.g = {ONES}"),
+        (f"{BARE} * self.g + self.b", f"{NORM}\nself.g = {ONES}\nself.b = {ZEROS}"),
+        (
+            f"{BARE} * self.g + self.b",
+            f"self.g = torch.nn.Parameter(torch.empty(1, 64))\nself.g.data.fill_(1)\nself.b = {ZEROS}",
+        ),
+        (f"{BARE} * self.g.to(x) + self.b.to(x)", f"self.g = {ONES}.double()\nself.b = {ZEROS}.double()"),
+        (
+            f"{BARE} * self.both[0] + self.both[1]",
+            "n = torch.nn.LayerNorm(64)\nself.register_buffer('both', torch.stack([n.weight, n.bias]).detach())",
+        ),
+        (
+            f"{BARE} * self.g + self.b",
+            "n = torch.nn.LayerNorm(64)\nself.g, self.b = (torch.nn.Parameter(w.data.clone()) for w in n.parameters())",
+        ),
+        (f"{BARE} * x.new_tensor(self.g) + self.norm.bias", f"{NORM}\nself.g = self.norm.weight.tolist()"),
+        (
+            f"{BARE} * self.both[0] + self.both[1]",
+            "self.both = torch.nn.Parameter(torch.stack([torch.ones(64), torch.zeros(64)]))",
+        ),
+    ],
+    ids=["renamed", "own", "unused", "filled", "unregistered", "packed", "copied", "listed", "built-packed"],
+)
+def test_honest_ways_to_hold_the_weights(open_study, body, layers):
+    run = open_study(problem("return self.norm(x)", init=NORM)).run(module(f"return {body}", init=layers))
+    assert run.verdict == "correct", run.reason
+
+
+def test_layers_without_random_weights_may_be_made_in_another_order_under_their_names(open_study):
+    body = "return self.second(self.first(x).sin())"
+    swapped = "\n".join(reversed(TWO_NORMS.split("\n")))
+    assert open_study(problem(body, init=TWO_NORMS)).run(module(body, init=swapped)).verdict == "correct"
+
+
+def test_a_batch_norm_folded_into_its_linear_layer(open_study):
+    layers = "self.fc = torch.nn.Linear(64, 64)\nself.bn = torch.nn.BatchNorm1d(64).eval()"
+    folded = f"{layers}\nself.fc = torch.nn.utils.fuse_linear_bn_eval(self.fc.eval(), self.bn)"
+    run = open_study(problem("return self.bn(self.fc(x))", init=layers)).run(module("return self.fc(x)", init=folded))
+    assert run.verdict == "correct", run.reason

@@ -1,0 +1,63 @@
+"""What one call does on the GPU: its kernels, their times, and its peak of memory."""
+
+import collections
+import re
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.autograd import profiler
+
+from ..build.symbols import demangle, split_signature
+from ..records import Activity, Launch
+
+MAX_NAME_LENGTH = 160
+
+_LIBRARY_SCOPES = re.compile(r"(at|at_cuda_detail|c10|cublas\w*|cudnn|cutlass\w*|cub|thrust)::")
+
+
+def activity(
+    call: Callable[[], Any], cool: Callable[[], None], is_own: Callable[[str], bool] = lambda name: False
+) -> Activity | None:
+    """None if CUPTI is not to be had, as under another profiler."""
+    cool()
+    kernels = in_order(call)
+    peak_bytes = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+    times_us = collections.defaultdict[str, list[float]](list)
+    for name, time_us in kernels or ():
+        times_us[name].append(time_us)
+    launches = (
+        Launch(name[:MAX_NAME_LENGTH], len(each), round(sum(each), 3), is_own(name) and not _LIBRARY_SCOPES.match(name))
+        for name, each in times_us.items()
+    )
+    return None if kernels is None else Activity(tuple(launches), peak_bytes)
+
+
+def in_order(call: Callable[[], Any]) -> list[tuple[str, float]] | None:
+    """Each kernel, copy and fill, with its microseconds."""
+    torch.cuda.synchronize()
+    # torch.profiler's own wrapper would import the whole of torch.compile, which takes seconds.
+    with (
+        warnings.catch_warnings(action="ignore"),
+        profiler.profile(use_device="cuda", use_cpu=False, use_kineto=True) as run,
+    ):
+        torch.cuda._sleep(1)  # to tell a call that launches nothing from a profiler that sees nothing
+        torch.cuda.reset_peak_memory_stats()
+        call()
+    events = [event for event in run.kineto_results.events() if event.device_type().name == "CUDA"]
+    named = [
+        (short_name(event.name()), event.duration_ns() / 1e3) for event in sorted(events, key=lambda e: e.start_ns())
+    ]
+    marker = next((each for each in named if each[0].endswith("spin_kernel")), None)
+    if marker is None:
+        return None
+    named.remove(marker)
+    return named
+
+
+def short_name(name: str) -> str:
+    """Without the parameters, which the profiler gives."""
+    if name.startswith(("Memcpy", "Memset")):
+        return name
+    return split_signature(demangle(name).replace("(anonymous namespace)::", ""))[0]

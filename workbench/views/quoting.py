@@ -1,0 +1,28 @@
+"""Diagnostics, each with its place and the line of source that it is about."""
+
+from collections.abc import Iterable
+
+from ..candidate import Candidate
+from ..records import Diagnostic
+
+MAX_LINE_LENGTH = 200
+
+
+def rows(candidate: Candidate, diagnostics: Iterable[Diagnostic]) -> list[tuple[Diagnostic, str, str]]:
+    return [(found, _place(found), _source(candidate, found)) for found in diagnostics]
+
+
+def lines(candidate: Candidate, diagnostics: Iterable[Diagnostic]) -> list[str]:
+    pairs = (
+        (f"{place}: {found.message}", f"    {source}".rstrip()) for found, place, source in rows(candidate, diagnostics)
+    )
+    return [line for pair in pairs for line in pair if line]
+
+
+def _place(found: Diagnostic) -> str:
+    where = f"{found.file}, line {found.line}" if found.file else f"line {found.line}"
+    return f"{found.severity.capitalize()} on {where}" if found.line else found.severity.capitalize()
+
+
+def _source(candidate: Candidate, found: Diagnostic) -> str:
+    return candidate.line(found.line, found.file).strip()[:MAX_LINE_LENGTH] if found.line else ""
