@@ -17,7 +17,7 @@ ONES, ZEROS = "torch.nn.Parameter(torch.ones(64))", "torch.nn.Parameter(torch.ze
         ("self.norm(x)", NORM, f"{BARE} * self.norm.weight", NORM, "ignores norm.bias,"),
         ("self.norm(x)", NORM, BARE, "", "ignores norm.weight and norm.bias"),
         ("self.norm(x)", NORM, f"{BARE} * self.g", f"self.g = {ONES}\nself.b = {ZEROS}", "ignores norm.bias,"),
-        ("self.norm(x)", NORM, f"({BARE} + self.norm.bias) * self.norm.weight", NORM, "misuses norm.weight"),
+        ("self.norm(x)", NORM, f"({BARE} + self.norm.bias) * self.norm.weight", NORM, "only while norm.weight"),
         ("self.second(self.first(x).sin())", TWO_NORMS, "self.first(self.first(x).sin())", TWO_NORMS, "second.weight"),
         ("x * self.scale", "self.scale = torch.nn.Parameter(torch.tensor(1.0))", "x + 0", "", "ignores scale"),
         ("self.act(x)", "self.act = torch.nn.PReLU()", "x.where(x > 0, x / 4)", "", "ignores act.weight"),

@@ -81,7 +81,7 @@ class Study:
     ) -> Run:
         """Judge a `ModelNew` module or a cell, from a file or from text. A bad kernel is a verdict, not an error.
 
-        `timeout` is the seconds that each of loading, checking and timing may take; builds do not count.
+        `timeout` is the seconds that each of loading, a trial and timing may take; builds do not count.
         `stock=True` builds extensions by PyTorch's own, slow route. `emulate=True` runs this one on the CPU.
         """
         from .views.live import LiveCard

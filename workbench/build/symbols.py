@@ -29,6 +29,11 @@ def split_signature(signature: str) -> tuple[str, list[str]]:
     return signature[:opening].removeprefix("void "), split_list(signature[opening + 1 : -1])
 
 
+def without_return_type(name: str) -> str:
+    """`std::enable_if<true, void>::type f<2>` gives `f<2>`."""
+    return name[max((index + 1 for index, char in _outermost(name) if char == " "), default=0) :]
+
+
 def split_list(text: str) -> list[str]:
     """Split at the commas that no bracket encloses."""
     commas = [index for index, char in _outermost(text) if char == ","]

@@ -27,19 +27,21 @@ _KERNELS = Path(__file__).with_name("ceilings.cu")
 _FILE = "ceilings.json"
 
 
-def of_this_gpu() -> Ceilings | None:
-    """None if there is no room or no compiler to measure them now."""
+def of_this_gpu(take_turn: Callable[[], None]) -> Ceilings | None:
+    """None if there is no room or no compiler to measure them now. `take_turn` keeps other workers off the GPU."""
     properties = torch.cuda.get_device_properties(torch.cuda.current_device())
 
     def fill(folder: Path) -> None:
-        (folder / _FILE).write_text(json.dumps(dataclasses.asdict(measure())))
+        take_turn()
+        try:
+            (folder / _FILE).write_text(json.dumps(dataclasses.asdict(measure())))
+        finally:
+            torch.cuda.empty_cache()
 
     try:
         folder = cache.entry("ceilings", (str(properties.uuid), str(torch.__version__), _KERNELS.read_text()), fill)
     except (torch.OutOfMemoryError, ToolchainError, BuildError):
         return None
-    finally:
-        torch.cuda.empty_cache()
     return decode(Ceilings, json.loads((folder / _FILE).read_text()))
 
 

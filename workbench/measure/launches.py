@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.autograd import profiler
 
-from ..build.symbols import demangle, split_signature
+from ..build.symbols import demangle, split_signature, without_return_type
 from ..records import Activity, Launch
 
 MAX_NAME_LENGTH = 160
@@ -60,4 +60,4 @@ def short_name(name: str) -> str:
     """Without the parameters, which the profiler gives."""
     if name.startswith(("Memcpy", "Memset")):
         return name
-    return split_signature(demangle(name).replace("(anonymous namespace)::", ""))[0]
+    return without_return_type(split_signature(demangle(name).replace("(anonymous namespace)::", ""))[0])

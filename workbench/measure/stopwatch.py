@@ -40,6 +40,10 @@ class Stopwatch:
         self._context = call(driver.cuCtxGetCurrent)
         self._joined = call(driver.cuEventCreate, driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
         self.joins_streams = call(driver.cuDriverGetVersion) >= _CONTEXT_EVENTS
+        self.calibrate()
+
+    def calibrate(self) -> None:
+        """To be done again once the GPU is this process's alone."""
         cycles = 1_000_000
         self._flush_us = min(elapsed_us(self._junk.zero_) for _ in range(3))
         self._cycles_per_us = cycles / min(elapsed_us(lambda: torch.cuda._sleep(cycles)) for _ in range(2))

@@ -49,7 +49,7 @@ def text(run: Run, with_kernels: bool = True) -> str:
     lines = [f"{run.name}: {run.verdict}  ({_context(run)})", *filter(None, [_reason(run)])]
     lines += [f"{figure.label}: {figure.value} ({figure.detail})" for figure in _figures(run)]
     lines += quoting.lines(run._record.candidate, run.diagnostics)
-    lines += [kernel_list.sentence(each) for each in kernel_list.of(run) if each.rows]
+    lines += [kernel_list.sentence(each) for each in kernel_list.of(run) if each.rows and run.verdict == "correct"]
     for kernel in run.kernels * with_kernels:
         spills = f"{kernel.spill_store_bytes} B spilled"
         lines.append(f"{kernel.name}: {kernel.registers} registers, {kernel.shared_bytes} B shared, {spills}")

@@ -14,7 +14,7 @@ from ..measure.reference import Reference
 from ..measure.stopwatch import Stopwatch
 from ..measure.surroundings import Surroundings
 from ..measure.trials import Trials
-from ..records import Activity, Ceilings, Conditions, Stop, Verdict, Work
+from ..records import Ceilings, Conditions, Stop, Verdict, Work
 from .link import Link
 from .protocol import Setup
 
@@ -24,13 +24,15 @@ MAX_CPU_INPUT_BYTES = 256 << 20
 # Later trials are made ahead only if each takes less than this share of the device's memory.
 AHEAD_MEMORY_SHARE = 1 / 32
 
+# Spares whose inputs take less than this share may prepare side by side.
+SHARED_MEMORY_SHARE = 1 / 2048
+
 
 @dataclass(frozen=True)
 class Gpu:
     stopwatch: Stopwatch
     surroundings: Surroundings
     ceilings: Ceilings | None
-    reference_activity: Activity | None
 
 
 @dataclass(frozen=True)
@@ -62,15 +64,15 @@ def prepare(setup: Setup, link: Link) -> Bench:
     model, survey = weights.surveyed(reference.construct)
     survey, oracle, cell_model = weights.movable(model, survey), reference.construct(), reference.construct()
 
-    link.take_turn()
-    limits = ceilings.of_this_gpu() if on_gpu else None
+    memory_bytes = properties.total_memory if properties else psutil.virtual_memory().total
+    limits = ceilings.of_this_gpu(link.take_turn) if on_gpu else None
+    link.take_turn(shared=on_gpu and (reference.input_bytes() or memory_bytes) < SHARED_MEMORY_SHARE * memory_bytes)
     model, cell_model = reference.place(model), reference.place(cell_model)
     solver = Solver(reference, model, None)
     counted = work.count(solver.result, reference.draw(1), model)
     float64_s = counted.flops / limits.flops_per_s["fp64"] if limits and counted else 0.0
     trials = Trials(reference, model, oracle, survey, float64_s)
     del oracle
-    memory_bytes = properties.total_memory if properties else psutil.virtual_memory().total
     if trials.case_bytes < AHEAD_MEMORY_SHARE * memory_bytes and trials.input_bytes <= LARGE_BYTES:
         trials.prepare_all()
     baseline = reference.licensed(torch.compile(model) if setup.compiled_baseline and on_gpu else model)
@@ -94,12 +96,11 @@ def _rehearsed(reference: Reference, baseline: Callable[..., Any], limits: Ceili
     """CUDA loads each kernel at its first use, the baseline may compile, and CUPTI starts. All are paid for now."""
     stopwatch, inputs = Stopwatch(), reference.draw(1)
     with reference.flags.applied():
-        baseline(*inputs)
-        activity = launches.activity(lambda: baseline(*inputs), stopwatch.cool)
+        launches.in_order(lambda: baseline(*inputs))
     torch.allclose(*torch.zeros(2, 8, dtype=reference.dtype, device=reference.device))
     ratio.speedup([1.0], [1.0])  # NumPy imports part of itself at first use
     inputs.clear()
     if torch.cuda.memory_reserved() > 4 * AHEAD_MEMORY_SHARE * torch.cuda.mem_get_info()[1]:
         torch.cuda.empty_cache()
     torch.cuda.synchronize()
-    return Gpu(stopwatch, Surroundings(), limits, activity)
+    return Gpu(stopwatch, Surroundings(), limits)

@@ -47,7 +47,9 @@ def explained(verdict: Verdict, found: Finding, scene: Scene, contender: Contend
     is_emulated = bool(contender.emulator and contender.emulator.has_kernels)  # then it never varies
     if found.meets:
         picture = replace(picture, patterns=tuple(each for each in picture.patterns if not _is_everywhere(each)))
-    elif not (is_emulated or contender.is_stateful) and _varies(found, scene, contender):
+    elif not (is_emulated or contender.is_stateful or "never written" in "".join(picture.patterns)) and _varies(
+        found, scene, contender
+    ):
         picture = replace(picture, patterns=(*picture.patterns, _UNSTEADY))
     link.send(picture)
     verdict = replace(verdict, reason=" ".join([verdict.reason, *picture.patterns]))
@@ -69,9 +71,12 @@ def weights_at_fault(pairings: list[Pairing], probe: Callable[[list[Pairing]], P
         if time.perf_counter() > deadline:
             break
     if ignored := found.get("ignored"):
-        return "ignored_weight", f"It ignores {_listed(ignored)}, which only a fresh model's initial values excuse."
+        return "ignored_weight", f"It ignores {_listed(ignored)}, which is harmless only until the model is trained."
     names = found.get("wrong") or [weight.name for pairing in pairings for weight in pairing.reference]
-    return "mismatch", f"It misuses {_listed(names)}, which a fresh model's initial values hide."
+    return (
+        "mismatch",
+        f"It is right only while {_listed(names)} {'keeps its' if len(names) == 1 else 'keep their'} initial value.",
+    )
 
 
 def _culprits(pairings: list[Pairing], probe: Callable[[list[Pairing]], Probe]) -> Iterator[tuple[Pairing, Probe]]:

@@ -19,6 +19,7 @@ def verdict(assignment: Assignment, bench: Bench | None, link: Link) -> Verdict:
     emulator = contender = None
     try:
         link.enter("load")
+        link.builds += [assignment.image.build] if assignment.image else []
         if bench:
             emulator = None if bench.gpu else Emulator(assignment, bench, link, loading.FILENAME)
             contender = Contender(assignment.job.candidate, bench, emulator)

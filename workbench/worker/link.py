@@ -65,14 +65,18 @@ class Link:
             os.close(created)
         self._lock = os.open(path, os.O_RDONLY)
 
-    def take_turn(self) -> None:
-        """Until `end_turn` or this process's end, however that comes, no other worker uses the GPU."""
+    def take_turn(self, shared: bool = False) -> None:
+        """Until `end_turn` or this process's end, however that comes, no other worker uses the GPU.
+
+        Turns that are `shared`, for work that is small and is not timed, may overlap each other.
+        """
         if self._lock is not None:
+            kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
             try:
-                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(self._lock, kind | fcntl.LOCK_NB)
             except BlockingIOError:
                 with self.during("wait"):
-                    fcntl.flock(self._lock, fcntl.LOCK_EX)
+                    fcntl.flock(self._lock, kind)
             self._has_turn = True
 
     def end_turn(self) -> None:

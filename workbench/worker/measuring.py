@@ -31,6 +31,7 @@ def time(contender: Contender, assignment: Assignment, bench: Bench, link: Link)
         rival, rival_flags = _stored_version(baseline, assignment.arch, bench, link)
     link.enter("time")
     name = baseline.name if isinstance(baseline, Candidate) else _BASELINE_NAMES[baseline]
+    gpu.stopwatch.calibrate()
     sampler = Sampler(gpu.stopwatch, reference.draw, gpu.surroundings.look)
     subjects = Subject(contender.call, own_flags), Subject(lambda inputs: contender.call(inputs, rival), rival_flags)
     with own_flags.applied():
@@ -60,7 +61,8 @@ def list_kernels(contender: Contender, bench: Bench, link: Link) -> None:
     found = launches.activity(
         lambda: contender.call(inputs), bench.gpu.stopwatch.cool, lambda name: plain_name(name) in own
     )
-    link.send(Listed(found, bench.gpu.reference_activity))
+    with link.during("prepare"), bench.reference.flags.applied():
+        link.send(Listed(found, launches.activity(lambda: bench.baseline(*inputs), bench.gpu.stopwatch.cool)))
     if found and built and not any(launch.is_own for launch in found.launches):
         link.note("None of its own kernels ran: the work was done by PyTorch or another library.")
 
