@@ -26,8 +26,7 @@ def seed(number: int) -> None:
     random.seed(number)
     numpy.random.seed(number)
     torch.default_generator.manual_seed(number)  # torch.manual_seed would spend time on each device that is absent
-    if torch.cuda.is_initialized():
-        torch.cuda.manual_seed(number)
+    torch.cuda.manual_seed(number)
 
 
 def import_source(source: str, filename: str, names: dict[str, Any]) -> dict[str, Any]:

@@ -44,17 +44,16 @@ def explained(verdict: Verdict, found: Finding, scene: Scene, contender: Contend
     actual = scene.outputs[found.path]
     if not (picture := failure.picture(found.path, actual, scene.case.outputs[found.path], found.allowed)):
         return verdict
-    is_emulated = bool(contender.emulator and contender.emulator.has_kernels)  # then it never varies
+    # Further calls need room for another input and output. The emulator's never vary.
+    can_repeat = not (found.meets or contender.is_stateful) and tensors.size_bytes(scene.case.inputs) <= LARGE_BYTES
+    is_settled = (contender.emulator and contender.emulator.has_kernels) or "never written" in "".join(picture.patterns)
     if found.meets:
         picture = replace(picture, patterns=tuple(each for each in picture.patterns if not _is_everywhere(each)))
-    elif not (is_emulated or contender.is_stateful or "never written" in "".join(picture.patterns)) and _varies(
-        found, scene, contender
-    ):
+    elif can_repeat and not is_settled and _varies(found, scene, contender):
         picture = replace(picture, patterns=(*picture.patterns, _UNSTEADY))
     link.send(picture)
     verdict = replace(verdict, reason=" ".join([verdict.reason, *picture.patterns]))
-    is_small = tensors.size_bytes(scene.case.inputs) <= LARGE_BYTES
-    if not found.meets and is_small and not scene.has_moved_weights and (lead := _lead(scene, contender)):
+    if can_repeat and not scene.has_moved_weights and (lead := _lead(scene, contender)):
         link.send(lead.picture)
         words = " ".join([f"It first goes wrong in {lead.picture.output}.", *lead.picture.patterns])
         return replace(verdict, reason=f"{verdict.reason} {words}", diagnostics=tuple(_lines(lead, contender, link)))
@@ -110,7 +109,7 @@ def _varies(found: Finding, scene: Scene, contender: Contender) -> bool:
 
 def _lead(scene: Scene, contender: Contender) -> upstream.Lead | None:
     solver = scene.case.solver
-    if contender.is_stateful or not (solver and isinstance(solver.model, torch.nn.Module)):
+    if not (solver and isinstance(solver.model, torch.nn.Module)):
         return None
 
     def fresh() -> list[Any]:

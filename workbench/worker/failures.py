@@ -44,6 +44,8 @@ def of_candidate(error: BaseException) -> Verdict:
         if "CUDA" in message and words in message:  # with no line: a fault surfaces long after its launch
             return Verdict("runtime_error", cause, f"{message.partition(': ')[2].rstrip('.')}. {advice}")
     line = _line_in(error, loading.FILENAME)
+    if isinstance(error, torch.OutOfMemoryError) and not line:  # it was the check that found no room
+        return of_problem(error)
     where = (Diagnostic(line, message),) if line else ()
     if isinstance(error, LaunchError):
         return Verdict("runtime_error", "launch_refused", str(error), (Diagnostic(line, str(error)),) if line else ())
