@@ -11,7 +11,7 @@ class Model(nn.Module):
 
 rows = 16384
 cols = 4096
-SMALL_SIZES = {"rows": 32, "cols": 1024}
+SMALL_SIZES = {"rows": 32, "cols": 2048}
 
 
 def get_inputs() -> list[torch.Tensor]:

@@ -22,8 +22,8 @@ def shown(cell):
 def test_the_tour_runs_top_to_bottom(tmp_path):
     cells = execute(nbformat.read(ROOT / "notebooks/00_tour.ipynb", 4), tmp_path)
     verdicts = [shown(cell).split()[1] for cell in cells if "def forward" in cell.source]
-    assert verdicts == ["correct", "incorrect", "correct"] and (tmp_path / "fast_softmax.py").exists()
-    assert sum("Recorded against" in shown(cell) for cell in cells) == (0 if gpu.find() else 2)
+    assert verdicts == ["correct", "incorrect", "correct", "correct"] and (tmp_path / "fast_softmax.py").exists()
+    assert sum("Recorded against" in shown(cell) for cell in cells) == (0 if gpu.find() else 3)
 
 
 def test_breaking_a_kernel_of_the_tour_turns_its_verdict(tmp_path):

@@ -97,6 +97,19 @@ def listing(record: Record, kind: Literal["sass", "ptx"], name: str | None) -> L
     return Listing(tuple(rows))
 
 
+def instructions(record: Record) -> dict[str, list[tuple[tuple[str | None, int | None], str]]]:
+    """By kernel symbol, the SASS in the order of its addresses, each with its header and line."""
+    found = {}
+    for build, folder, kernels in _products(record, None) if any(build.kernels for build in record.builds) else ():
+        code, find = disassembly.sass(folder, build.arch), finder(record.candidate, folder)
+        for kernel in kernels:
+            rows = _rows(kernel.name, code.get(kernel.symbol, []), find)
+            found[kernel.symbol] = [
+                ((r.file, r.line), text) for r in rows for text in r.instructions if text[-1] != ":"
+            ]
+    return found
+
+
 def _report(
     kernel: Kernel, arch: str, block: int | None, bound: int | None, shared_bytes: int, instructions: dict[str, int]
 ) -> KernelReport:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from . import bundled
 from .candidate import Candidate
+from .evidence import Evidence
 from .problem import Problem
 from .records import Record
 from .store import Store
@@ -16,9 +17,12 @@ _store = functools.cache(Store)
 
 def of(problem: Problem, results: Path) -> list[Record]:
     """The bundled ones, then those in `results`/recorded, each oldest first."""
-    folders = dict.fromkeys(each.resolve() for each in (bundled.folder("results") / FOLDER, results / FOLDER))
-    records = (record for folder in folders for record in _store(folder, problem.name).records())
+    records = (record for store in _stores(problem, results) for record in store.records())
     return [r for r in records if r.problem and r.problem.series == problem.series and r.device != "cpu"]
+
+
+def evidence(problem: Problem, results: Path) -> dict[str, Evidence]:
+    return {subject: found for store in _stores(problem, results) for subject, found in store.evidence().items()}
 
 
 def match(record: Record, recorded: list[Record]) -> Record | None:
@@ -26,6 +30,11 @@ def match(record: Record, recorded: list[Record]) -> Record | None:
     if record.device != "cpu":
         return None
     return next((each for each in reversed(recorded) if _code(each.candidate) == _code(record.candidate)), None)
+
+
+def _stores(problem: Problem, results: Path) -> list[Store]:
+    folders = dict.fromkeys(each.resolve() for each in (bundled.folder("results") / FOLDER, results / FOLDER))
+    return [_store(folder, problem.name) for folder in folders]
 
 
 def _code(candidate: Candidate) -> tuple[object, ...]:

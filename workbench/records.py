@@ -1,9 +1,12 @@
 """What a run leaves behind: plain, frozen data, one type for each stage's outcome."""
 
 import datetime
-from dataclasses import dataclass, field, replace
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from .build.symbols import plain_name
 from .candidate import Candidate
 from .problem import Problem
 
@@ -201,6 +204,10 @@ class Work:
     def flops(self) -> int:
         return self.matrix_flops + self.convolution_flops + self.other_flops
 
+    @property
+    def compulsory_bytes(self) -> int:
+        return self.read_bytes + self.written_bytes
+
 
 @dataclass(frozen=True)
 class Ceilings:
@@ -235,46 +242,6 @@ class Emulation:
 
 
 @dataclass(frozen=True)
-class ToolResult:
-    """What one of compute-sanitizer's tools found. `detail` says why, if it did not run to its end."""
-
-    tool: str
-    status: Literal["clean", "found", "failed"]
-    sizes: dict[str, Any]
-    diagnostics: tuple[Diagnostic, ...] = ()
-    detail: str = ""
-
-
-@dataclass(frozen=True)
-class ShapeResult:
-    sizes: dict[str, Any]
-    is_contiguous: bool
-    verdict: VerdictName
-    reason: str
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """What was asked for after a run's verdict. Each part is stored apart from the record, when it arrives."""
-
-    sanitizer: tuple[ToolResult, ...] | None = None
-    shapes: tuple[ShapeResult, ...] | None = None
-
-    def with_newer(self, newer: "Evidence") -> "Evidence":
-        return replace(self, **{name: part for name, part in vars(newer).items() if part is not None})
-
-
-@dataclass(frozen=True)
-class Supplement:
-    """Evidence on the run that was created at the moment `run`."""
-
-    created: str
-    run: str
-    evidence: Evidence
-    format: int = FORMAT
-
-
-@dataclass(frozen=True)
 class Record:
     """One run. `stages_s` is the wall time spent in each stage, as the user waited for it.
 
@@ -300,6 +267,16 @@ class Record:
     work: Work | None = None
     ceilings: Ceilings | None = None
     format: int = FORMAT
+
+    @property
+    def own_kernels(self) -> set[str]:
+        return own_kernels(self.candidate, self.builds)
+
+
+def own_kernels(candidate: Candidate, builds: Iterable[Build]) -> set[str]:
+    """The plain names of the kernels that it built, and of its Python functions, after which Triton names kernels."""
+    built = {plain_name(kernel.name) for build in builds for kernel in build.kernels}
+    return built | set(re.findall(r"(?m)^\s*def\s+(\w+)", candidate.source))
 
 
 def now() -> str:

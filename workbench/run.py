@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import change
+from . import advice, change, floor
+from .evidence import Energy, Evidence, Profile
 from .followups import remarks
-from .records import Diagnostic, Evidence, Failure, Kernel, Launch, Record, Traffic, Trial
+from .records import Diagnostic, Failure, Kernel, Launch, Record, Traffic, Trial
 from .worker.protocol import BUILD_STAGES, Job, Setup
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ class Run:
         record: Record,
         revision: int = 1,
         previous: Record | None = None,
-        recorded: Record | None = None,
+        recorded: "Run | None" = None,
         evidence: Evidence | None = None,
         study: "Study | None" = None,
     ) -> None:
@@ -65,15 +66,27 @@ class Run:
         self.reference_launches: tuple[Launch, ...] | None = theirs.launches if theirs else None
         self.peak_bytes: int | None = own.peak_bytes if own else None
         self.reference_peak_bytes: int | None = theirs.peak_bytes if theirs else None
+        work, ceilings = record.work, record.ceilings
+        least = floor.of(work, ceilings, record.problem.precision) if work and ceilings and record.problem else None
+        self.flops: int | None = work.flops if work else None
+        self.compulsory_bytes: int | None = work.compulsory_bytes if work else None
+        self.floor_us: float | None = least.time_us if least and least.time_us else None
+        self.bound: str | None = least.bound if least and least.time_us else None
+        self.share_of_floor: float | None = self.floor_us / timing.time_us if self.floor_us and timing else None
+        self.profile: Profile | None = self._evidence.profile
+        self.energy: Energy | None = self._evidence.energy
+        self.advice: tuple[advice.Advice, ...] = advice.of(record, self.profile, self.share_of_floor)
         self.emulated: bool = record.emulation is not None
         self.modelled: tuple[Traffic, ...] = record.emulation.traffic if record.emulation else ()
-        self.recorded: Run | None = Run(recorded) if recorded else None
+        self.recorded: Run | None = recorded
 
     def to_dict(self) -> dict[str, Any]:
         """The fields that `--json` prints."""
         fields = {name: value for name, value in vars(self).items() if name[0] != "_" and name != "source"}
-        for name in ("diagnostics", "failures", "launches", "reference_launches", "modelled"):
+        for name in ("diagnostics", "failures", "launches", "reference_launches", "modelled", "advice"):
             fields[name] = None if fields[name] is None else list(map(dataclasses.asdict, fields[name]))
+        for name in ("profile", "energy"):
+            fields[name] = fields[name] and dataclasses.asdict(fields[name])
         fields["kernels"] = [{name: getattr(kernel, name) for name in _KERNEL_FIELDS} for kernel in self.kernels]
         fields["recorded"] = self.recorded and {name: getattr(self.recorded, name) for name in _RECORDED_FIELDS}
         fields["not_measured"] = {name: self._why_not(name) for name, value in fields.items() if value is None}
@@ -170,7 +183,7 @@ class Run:
 
     def _add(self, evidence: Evidence) -> None:
         assert self._study
-        self._study._keep(self._record, evidence)
+        self._study._keep(self._record.created, self.name, evidence)
         self._evidence = self._evidence.with_newer(evidence)
         self.diagnostics, self.notes = self._diagnostics(), self._notes()
 
@@ -212,6 +225,12 @@ class Run:
             return "The outputs could not be compared." if self._trial else "The check did not finish."
         if field == "kernelbench":
             return "Its trials were not reached."
+        if field in ("flops", "compulsory_bytes"):
+            return "The reference was not run, or could not be followed."
+        if field in ("floor_us", "bound") or (field == "share_of_floor" and self.time_us):
+            return "The floor needs the reference's counted work, and a GPU's ceilings."
+        if field in ("profile", "energy") and self.time_us:
+            return f"study.{'profile' if field == 'profile' else 'measure_energy'}() measures it."
         if field.endswith(("launches", "peak_bytes")):
             if self.device == "cpu":
                 return "The kernel list needs a GPU."

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from .decoding import decode
-from .records import FORMAT, Evidence, Record, Supplement
+from .evidence import Evidence, Supplement
+from .records import FORMAT, Record
 
 Stored = TypeVar("Stored", Record, Supplement)
 
@@ -39,18 +40,22 @@ class Store:
     def save(self, record: Record) -> None:
         self._records.add(record, record.candidate.name)
 
-    def supplement(self, record: Record, supplement: Supplement) -> None:
-        self._supplements.add(supplement, record.candidate.name)
+    def supplement(self, name: str, supplement: Supplement) -> None:
+        self._supplements.add(supplement, name)
+
+    def stamp(self) -> tuple[int, ...]:
+        """It changes when anything is added."""
+        return tuple(each.stat().st_mtime_ns for each in (self.folder, self.folder / "evidence") if each.is_dir())
 
     def records(self) -> list[Record]:
         """Every readable record, oldest first, with those that other processes have added."""
         return self._records.read()
 
     def evidence(self, unsaved: Iterable[Supplement] = ()) -> dict[str, Evidence]:
-        """The newest of each kind, by the moment at which its run was created."""
+        """The newest of each kind, by its subject."""
         found: dict[str, Evidence] = {}
         for each in (*self._supplements.read(), *unsaved):
-            found[each.run] = found.get(each.run, Evidence()).with_newer(each.evidence)
+            found[each.subject] = found.get(each.subject, Evidence()).with_newer(each.evidence)
         return found
 
 

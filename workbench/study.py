@@ -2,10 +2,12 @@
 
 import collections
 import copy
+import itertools
 import math
 import os
 import sys
 import warnings
+import weakref
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -14,15 +16,22 @@ from typing import TYPE_CHECKING, Any
 from . import candidate, files, gpu, recordings, submission
 from . import problem as problems
 from .candidate import Candidate
-from .records import Evidence, Record, Supplement, now
+from .evidence import Evidence, Supplement
+from .records import Record, now
 from .run import Run
 from .store import Store, default_results
-from .worker.protocol import DEFAULT_TIMEOUT_S, Job, Setup
+from .worker.protocol import DEFAULT_TIMEOUT_S, ENERGY_S, Job, Setup
 
 if TYPE_CHECKING:
     import pandas
 
+    from .views.dashboard import Dashboard
+    from .views.figures import Figure
+    from .views.series import Series
+    from .views.summaries import Measured, Sweep, Tuning
     from .worker.transcript import Progress
+
+MOST_ENERGY_S = 60
 
 # The newest study of each problem, the newest of all last. The magics look here.
 opened: dict[str, "Study"] = {}
@@ -52,6 +61,7 @@ class Study:
         self._unsaved: list[Record] = []
         self._unsaved_evidence: list[Supplement] = []
         self._paths: dict[str, str | None] = {}  # of the runs made here, for what they import from beside them
+        self._watchers: weakref.WeakSet[Dashboard] = weakref.WeakSet()
         self._emulate, self._is_recording = emulate, False
         self.baseline: str = candidate.checked_name(baseline or "eager")
         opened.pop(self.name, None)
@@ -98,6 +108,95 @@ class Study:
 
         return table(self._runs() if revisions else self._newest())
 
+    def profile(self, *names: str, again: bool = False) -> "Measured":
+        """Nsight Compute's counters for the reference and for the correct versions, or those named, that lack them."""
+        from .followups import instruments
+        from .views import summaries
+        from .views.live import LiveCard
+
+        with LiveCard(self.name) as card:
+            notes = instruments.profile(self, names, again, card.report)
+        return summaries.of_profiles(self._series(), notes)
+
+    def measure_energy(self, *names: str, again: bool = False, seconds: float = ENERGY_S) -> "Measured":
+        """Joules a call, likewise. Each version is called over and over for `seconds`."""
+        from .followups import instruments
+        from .views import summaries
+        from .views.live import LiveCard
+
+        if not isinstance(seconds, int | float) or not 0 < seconds <= MOST_ENERGY_S:
+            raise ValueError(f"seconds must be above 0 and at most {MOST_ENERGY_S}, not {seconds!r}.")
+        with LiveCard(self.name) as card:
+            notes = instruments.measure_energy(self, names, again, seconds, card.report)
+        return summaries.of_energies(self._series(), notes)
+
+    def tune(self, name: str, /, **defines: Any) -> "Tuning":
+        """Check and time a version with every combination of these `#define`s. The best is kept as NAME-tuned."""
+        from .followups import tuning
+        from .views.live import LiveCard
+        from .views.summaries import Tuning
+
+        record, best = self[name]._record, None
+        job = self._job_of(record)
+        with LiveCard(name) as card:
+            variants = tuning.tune(job, tuning.combinations(defines), card.report)
+            self._keep(record.created, name, Evidence(tuning=variants))
+            if timed := [variant for variant in variants if variant.time_us]:
+                fastest = tuning.with_defines(record.candidate, min(timed, key=lambda each: each.time_us or 0).defines)
+                renamed = replace(fastest, name=f"{name.removesuffix('-tuned')[: candidate.MAX_NAME_LENGTH - 6]}-tuned")
+                # Timed anew, since the least of many noisy times is too low.
+                best = self._judge(submission.Submission(renamed, path=job.path), job.timeout_s, card)
+        return Tuning(name, variants, best)
+
+    def sweep(self, *names: str, **sizes: Any) -> "Sweep":
+        """Run the correct versions, or those named, at every combination of these sizes, each in its own series."""
+        from .followups import tuning
+        from .views.live import LiveCard
+        from .views.summaries import Sweep
+
+        runs = [self[name] for name in names] or [run for run in self._latest().values() if run.verdict == "correct"]
+        if not runs:
+            raise ValueError("There is no correct version to sweep yet. Run one, or name one.")
+        points, results = [(each, self._problem.resized(each)) for each in tuning.combinations(sizes)], []
+        with LiveCard(self.name) as card:
+            for number, ((point, problem), run) in enumerate(itertools.product(points, runs)):
+                card.report(f"Running {run.name}, {number + 1} of {len(points) * len(runs)}", 0.0)
+                resized, job = copy.copy(self), self._job_of(run._record)
+                resized._problem, resized.baseline = problem, "compile" if self.baseline == "compile" else "eager"
+                given = submission.Submission(job.candidate, path=job.path)
+                results.append((point, resized._judge(given, job.timeout_s, lambda _: None)))
+        return Sweep(self._series(), results)
+
+    def roofline(self, version: str | None = None) -> "Figure":
+        """The versions under the GPU's ceilings. The one that is named shows its kernels too."""
+        return self._figure("roofline", version)
+
+    def stalls(self, version: str | None = None, shares: bool = False) -> "Figure":
+        """What warps wait for, in cycles an instruction or in shares: of each version, or of one version's kernels."""
+        return self._figure("stalls", version, shares=shares, by_kernel=version is not None)
+
+    def energy(self, pareto: bool = False) -> "Figure":
+        """Joules a call, as bars; with `pareto`, against time."""
+        return self._figure("pareto" if pareto else "energy", None)
+
+    def timeline(self, compile: bool = False) -> "Figure":
+        """Each version's time, beside the reference's and the floor. `compile` first times torch.compile too."""
+        from .followups import instruments
+        from .views.live import LiveCard
+
+        if compile and not self._series().compiled_us:
+            with LiveCard(self.name) as card:
+                for note in instruments.time_compiled(self, card.report):
+                    warnings.warn(note, stacklevel=2)
+        return self._figure("timeline", None)
+
+    def dashboard(self) -> "Dashboard":
+        """Every view, linked: choosing a version, or a pair, drives them all."""
+        from .views.dashboard import Dashboard
+
+        self._watchers.add(board := Dashboard(self))
+        return board
+
     def recorded(self) -> "Study":
         """The runs of this problem, at these sizes, that were recorded on a GPU. It can be read, but not added to."""
         if not self._recordings():
@@ -107,7 +206,7 @@ class Study:
         return recording
 
     def __getitem__(self, name: str) -> Run:
-        newest = {run.name: run for run in self._runs()}
+        newest = self._latest()
         if name not in newest:
             raise KeyError(f"{self.name} has no version {name!r}. Its versions are: {', '.join(newest) or 'none yet'}.")
         return newest[name]
@@ -138,8 +237,23 @@ class Study:
             record = replace(record, notes=(*record.notes, note))
             self._unsaved.append(record)
         self._paths[record.created] = given.path
+        for watcher in list(self._watchers):
+            watcher.refresh()
         # Not simply the last: another notebook may have just added its own.
         return next(run for run in reversed(self._runs()) if run._record.created == record.created)
+
+    def _series(self) -> "Series":
+        from .views import series
+
+        return series.of(self._problem, self._runs(), self._evidence())
+
+    def _figure(self, kind: str, version: str | None, **options: bool) -> "Figure":
+        from .views import figures
+
+        return figures.draw(kind, self._series(), None if version is None else self[version].name, **options)
+
+    def _latest(self) -> dict[str, Run]:
+        return {run.name: run for run in self._runs()}
 
     def _job_of(self, record: Record) -> Job:
         """For trying a stored run again."""
@@ -147,13 +261,20 @@ class Study:
             raise ValueError("A recording cannot be added to. Run this in the study that it came from.")
         return Job(self._problem, record.candidate, path=self._paths.get(record.created), emulate=self._emulate)
 
-    def _keep(self, record: Record, evidence: Evidence) -> None:
-        supplement = Supplement(now(), record.created, evidence)
+    def _keep(self, subject: str, name: str, evidence: Evidence) -> None:
+        supplement = Supplement(now(), subject, evidence)
         try:
-            self._store.supplement(record, supplement)
+            self._store.supplement(name, supplement)
         except OSError as error:
             warnings.warn(f"This result is not stored: {error}. Pass a writable results= folder.", stacklevel=3)
             self._unsaved_evidence.append(supplement)
+
+    def _evidence(self) -> dict[str, Evidence]:
+        recorded = recordings.evidence(self._problem, self._store.folder.parent)
+        own = self._store.evidence(self._unsaved_evidence)
+        if self._is_recording or all(record.device == "cpu" for record in self._records()):
+            return own | recorded
+        return {subject: found for subject, found in recorded.items() if not subject.startswith("reference")} | own
 
     def _find_baseline(self) -> tuple[str | Candidate, tuple[str, ...]]:
         if self.baseline in ("eager", "compile"):
@@ -179,13 +300,13 @@ class Study:
     def _runs(self) -> list[Run]:
         runs, last_timed = [], dict[str, Record]()
         revisions, recorded = collections.Counter[str](), self._recordings()
-        evidence = self._store.evidence(self._unsaved_evidence)
+        evidence = self._evidence()
         for record in self._records():
             revisions[record.candidate.name] += 1
             revision, previous = revisions[record.candidate.name], last_timed.get(record.device)
-            runs.append(
-                Run(record, revision, previous, recordings.match(record, recorded), evidence.get(record.created), self)
-            )
+            match = recordings.match(record, recorded)
+            twin = Run(match, evidence=evidence.get(match.created)) if match else None
+            runs.append(Run(record, revision, previous, twin, evidence.get(record.created), self))
             if record.timing:
                 last_timed[record.device] = record
         return runs

@@ -5,6 +5,8 @@ import functools
 import re
 from collections.abc import Iterator
 
+MAX_NAME_LENGTH = 160
+
 
 @functools.lru_cache(maxsize=1024)
 def demangle(symbol: str) -> str:
@@ -29,9 +31,12 @@ def split_signature(signature: str) -> tuple[str, list[str]]:
     return signature[:opening].removeprefix("void "), split_list(signature[opening + 1 : -1])
 
 
-def without_return_type(name: str) -> str:
-    """`std::enable_if<true, void>::type f<2>` gives `f<2>`."""
-    return name[max((index + 1 for index, char in _outermost(name) if char == " "), default=0) :]
+def kernel_name(reported: str) -> str:
+    """From what a profiler reports: without the return type and the parameters, and cut to a length for people."""
+    if reported.startswith(("Memcpy", "Memset")):
+        return reported
+    name = split_signature(demangle(reported).replace("(anonymous namespace)::", ""))[0]
+    return name[max((index + 1 for index, char in _outermost(name) if char == " "), default=0) :][:MAX_NAME_LENGTH]
 
 
 def split_list(text: str) -> list[str]:

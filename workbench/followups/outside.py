@@ -4,13 +4,13 @@ import os
 import pickle
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from .. import inspection
 from ..build import cache, toolchain
 from ..records import Record
-from ..worker.protocol import REQUEST_FILE, Setup
+from ..worker.protocol import OUTCOME_FILE, REQUEST_FILE, Job, Setup
 
 
 def find(program: str) -> Path | None:
@@ -22,14 +22,20 @@ def find(program: str) -> Path | None:
         return None
 
 
-def command(tool: list[str], request: object, folder: Path, **settings: str) -> list[str]:
+def command(tool: list[str], jobs: Sequence[Job], folder: Path, warm_up: bool, **settings: str) -> list[str]:
     """`folder` is made, and is where the process will answer."""
     setup = Setup.here(None)
     folder.mkdir()
-    (folder / REQUEST_FILE).write_bytes(pickle.dumps((setup, request)))
+    (folder / REQUEST_FILE).write_bytes(pickle.dumps((setup, jobs, warm_up)))
     settings["PYTHONPATH"] = os.pathsep.join([*filter(None, setup.python_path), str(Path(__file__).parents[2])])
     variables = (f"{name}={value}" for name, value in settings.items())
     return ["env", *variables, *tool, sys.executable, "-m", "workbench.worker.alone", str(folder)]
+
+
+def outcome(folder: Path, number: int) -> str | None:
+    """What went wrong in a job; empty if nothing did, None if the process ended before it had said."""
+    path = folder / f"{OUTCOME_FILE}-{number}"
+    return path.read_text("utf-8") if path.exists() else None
 
 
 def locator(record: Record) -> Callable[[str, str, int], tuple[str | None, int] | None]:

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from .. import sizes
-from ..records import Diagnostic, Record, ShapeResult, ToolResult
+from ..evidence import ShapeResult, ToolResult
+from ..records import Diagnostic, Record
 
 
 def sanitizer_diagnostics(record: Record, results: Sequence[ToolResult]) -> Iterator[Diagnostic]:

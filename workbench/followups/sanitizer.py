@@ -11,9 +11,10 @@ from pathlib import Path
 from .. import gpu, sizes
 from ..build import process
 from ..build.symbols import plain_name
+from ..evidence import ToolResult
 from ..problem import Problem
-from ..records import Record, ToolResult
-from ..worker.protocol import OUTCOME_FILE, Job
+from ..records import Record
+from ..worker.protocol import Job
 from ..worker.transcript import without_folders
 from . import outside, sanitizer_log, shapes
 
@@ -64,7 +65,9 @@ def sanitize(record: Record, job: Job, problem: Problem, tools: Sequence[str]) -
             ]
             # With torch's cache, an overrun lands in the same large block, and a new tensor seems written.
             commands.append(
-                outside.command(watcher, replace(job, problem=problem), folder, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
+                outside.command(
+                    watcher, [replace(job, problem=problem)], folder, False, PYTORCH_NO_CUDA_MEMORY_CACHING="1"
+                )
             )
         said = f"It took more than {LIMIT_S:g} s. Pass smaller sizes=."
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -85,8 +88,7 @@ def _result(record: Record, problem: Problem, tool: str, folder: Path, said: str
     log = (folder / "log").read_text("utf-8", errors="replace") if (folder / "log").exists() else ""
     if found := sanitizer_log.findings(log, tool, outside.locator(record)):
         return ToolResult(tool, "found", problem.sizes, found)
-    if (folder / OUTCOME_FILE).exists():
-        trouble = sanitizer_log.refusal(log) or (folder / OUTCOME_FILE).read_text("utf-8")
-    else:
-        trouble = sanitizer_log.refusal(log) or said.strip().rpartition("\n")[2] or "The candidate's process died."
+    if (outcome := outside.outcome(folder, 0)) is None:
+        outcome = said.strip().rpartition("\n")[2] or "The candidate's process died."
+    trouble = sanitizer_log.refusal(log) or outcome
     return ToolResult(tool, "failed" if trouble else "clean", problem.sizes, detail=without_folders(trouble[:500]))

@@ -7,8 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from .. import sizes
+from ..evidence import ShapeResult
 from ..problem import Problem
-from ..records import Record, ShapeResult
+from ..records import Record
 from ..worker.protocol import Job
 
 # Sizes are halved until their product is under this, but not below the next: tiled kernels rely on such multiples.
@@ -41,7 +42,7 @@ def check(job: Job, run: Callable[[Job], Record]) -> tuple[ShapeResult, ...]:
     results: list[ShapeResult] = []
 
     def attempt(problem: Problem, strided: bool) -> bool:
-        verdict = run(replace(job, problem=problem, baseline="eager", check_only=True, strided=strided)).verdict
+        verdict = run(replace(job, problem=problem, baseline="eager", task="check", strided=strided)).verdict
         if verdict.cause != "problem_failed":  # such as a width that its heads do not divide
             results.append(ShapeResult(_input_sizes(problem), not strided, verdict.name, verdict.reason))
         return verdict.name in ("correct", "untested")

@@ -9,10 +9,8 @@ from typing import Any
 import torch
 from torch.autograd import profiler
 
-from ..build.symbols import demangle, split_signature, without_return_type
+from ..build.symbols import kernel_name
 from ..records import Activity, Launch
-
-MAX_NAME_LENGTH = 160
 
 _LIBRARY_SCOPES = re.compile(r"(at|at_cuda_detail|c10|cublas\w*|cudnn|cutlass\w*|cub|thrust)::")
 
@@ -28,7 +26,7 @@ def activity(
     for name, time_us in kernels or ():
         times_us[name].append(time_us)
     launches = (
-        Launch(name[:MAX_NAME_LENGTH], len(each), round(sum(each), 3), is_own(name) and not _LIBRARY_SCOPES.match(name))
+        Launch(name, len(each), round(sum(each), 3), is_own(name) and not _LIBRARY_SCOPES.match(name))
         for name, each in times_us.items()
     )
     return None if kernels is None else Activity(tuple(launches), peak_bytes)
@@ -47,17 +45,10 @@ def in_order(call: Callable[[], Any]) -> list[tuple[str, float]] | None:
         call()
     events = [event for event in run.kineto_results.events() if event.device_type().name == "CUDA"]
     named = [
-        (short_name(event.name()), event.duration_ns() / 1e3) for event in sorted(events, key=lambda e: e.start_ns())
+        (kernel_name(event.name()), event.duration_ns() / 1e3) for event in sorted(events, key=lambda e: e.start_ns())
     ]
     marker = next((each for each in named if each[0].endswith("spin_kernel")), None)
     if marker is None:
         return None
     named.remove(marker)
     return named
-
-
-def short_name(name: str) -> str:
-    """Without the parameters, which the profiler gives."""
-    if name.startswith(("Memcpy", "Memset")):
-        return name
-    return without_return_type(split_signature(demangle(name).replace("(anonymous namespace)::", ""))[0])

@@ -7,7 +7,7 @@ from .. import change
 from ..problem import Problem
 from ..run import Run
 from . import heat_map, kernel_list, quoting, traffic
-from .rendering import duration, page, printable
+from .rendering import duration, joules, page, printable, size
 
 _MARKS = {"correct": "✓", "built": "✓", "untested": "○"}
 _ROUTES = {"nvcc": "", "split": " and g++, by the split route,", "stock": ", by the stock route,"}
@@ -21,7 +21,8 @@ class Figure:
     detail: str
 
 
-def html(run: Run, awaited: str = "") -> str:
+def html(run: Run, awaited: str = "", advises: bool = False) -> str:
+    """Advice is shown once there are counters, or if it is asked for: before that it repeats the card's tables."""
     record = run._record
     return page(
         "card.html",
@@ -32,10 +33,11 @@ def html(run: Run, awaited: str = "") -> str:
         figures=_figures(run),
         diagnostics=quoting.rows(record.candidate, run.diagnostics),
         awaited=awaited,
+        advice=quoting.advised(record.candidate, (run.recorded or run).advice * bool(run.profile or advises)),
         pictures=list(map(heat_map.of, run.failures)),
         lists=kernel_list.of(run),
         trials=record.check.trials if record.check else (),
-        traffic=traffic.rows(run),
+        traffic=[] if advises else traffic.rows(run),
         log=record.verdict.log,
         conditions=_conditions(run),
     )
@@ -54,6 +56,8 @@ def text(run: Run, with_kernels: bool = True) -> str:
         spills = f"{kernel.spill_store_bytes} B spilled"
         lines.append(f"{kernel.name}: {kernel.registers} registers, {kernel.shared_bytes} B shared, {spills}")
     lines += [f"Modelled, line {row.place}, {row.kind}: {row.cost}" for row in traffic.rows(run) if row.is_wasteful]
+    advised = quoting.advised(run._record.candidate, run.advice * bool(run.profile))
+    lines += [f"{title}: {found.evidence} {found.suggestion}" for found, title, _ in advised]
     lines += [f"Note: {note}" for note in run.notes]
     lines += ["Output:", run.output.rstrip()] * bool(run.output)
     return printable("\n".join(lines)).replace("\n", "\n  ")
@@ -95,6 +99,9 @@ def _figures(run: Run) -> list[Figure]:
         ]
     if (step := run._change) and run._previous and run._previous.timing:
         figures.append(Figure(f"Against {step.against}", str(step), duration(run._previous.timing.time_us)))
+    figures += _floor_figures(run, "Floor") if not run.recorded else []
+    if energy := run.energy:
+        figures.append(Figure("Energy", joules(energy.energy_mj), f"a call, at {energy.power_w:.0f} W"))
     if run.error is not None:
         multiple = run.error / run.reference_error if run.reference_error else None
         detail = "the reference is exact" if multiple is None else f"{_rounded(multiple)}× the reference's"
@@ -117,7 +124,15 @@ def _recorded_figures(run: Run) -> list[Figure]:
     return [
         Figure(label, duration(timing.time_us), "at the full sizes"),
         Figure(f"Recorded against {timing.baseline}", str(change.from_baseline(timing)), duration(timing.reference_us)),
+        *_floor_figures(run, "Recorded floor"),
     ]
+
+
+def _floor_figures(run: Run, label: str) -> list[Figure]:
+    if run.floor_us is None:
+        return []
+    reached = f"{run.share_of_floor:.0%} reached; " if run.share_of_floor else ""
+    return [Figure(label, duration(run.floor_us), f"{reached}{run.bound} binds")]
 
 
 def _rounded(multiple: float) -> str:
@@ -129,6 +144,8 @@ def _conditions(run: Run) -> list[str]:
     facts = [f"Built for {b.arch} by nvcc {b.nvcc}{_ROUTES[b.route]} in {b.build_s:.2f} s." for b in record.builds]
     if record.timing:
         facts.append(f"Times are medians of {len(record.timing.samples_us)} pairs of calls, each from a cold L2.")
+    if work := record.work:
+        facts.append(f"The reference does {work.flops:.3g} FLOPs, and must move {size(work.compulsory_bytes)}.")
     if record.conditions:
         facts.append(f"PyTorch {record.conditions.torch}.")
     return facts

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from ..evidence import ShapeResult, ToolResult
 from ..followups import remarks
-from ..records import Diagnostic, Record, ShapeResult, ToolResult
+from ..records import Diagnostic, Record
 from . import quoting
 from .rendering import page, printable
 

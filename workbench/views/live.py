@@ -41,9 +41,12 @@ class LiveCard:
         return self
 
     def __call__(self, stage: StageName) -> None:
+        if time.perf_counter() - self._started - self._shown_at >= _SHORTEST_GAP_S:
+            self.report(ACTIVITIES[stage], 0.0)
+
+    def report(self, activity: str, _share_done: float) -> None:
         elapsed_s = time.perf_counter() - self._started
-        state = (ACTIVITIES[stage], int(elapsed_s))
-        if hasattr(self._shell, "kernel") and state != self._shown and elapsed_s - self._shown_at >= _SHORTEST_GAP_S:
+        if hasattr(self._shell, "kernel") and (state := (activity, int(elapsed_s))) != self._shown:
             self._shown, self._shown_at = state, elapsed_s
             self._put({"text/html": card.progress(self._name, *state), "text/plain": f"{self._name}: {state[0]}"})
 

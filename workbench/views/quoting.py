@@ -1,7 +1,8 @@
-"""Diagnostics, each with its place and the line of source that it is about."""
+"""Diagnostics and advice, each with its place and the line of source that it is about."""
 
 from collections.abc import Iterable
 
+from ..advice import Advice
 from ..candidate import Candidate
 from ..records import Diagnostic
 
@@ -19,10 +20,20 @@ def lines(candidate: Candidate, diagnostics: Iterable[Diagnostic]) -> list[str]:
     return [line for pair in pairs for line in pair if line]
 
 
+def advised(candidate: Candidate, findings: Iterable[Advice]) -> list[tuple[Advice, str, str]]:
+    def title(found: Advice) -> str:
+        return found.topic.capitalize() + f" on {_where(found)}" * bool(found.line)
+
+    return [(found, title(found), _source(candidate, found)) for found in findings]
+
+
+def _where(found: Diagnostic | Advice) -> str:
+    return f"{found.file}, line {found.line}" if found.file else f"line {found.line}"
+
+
 def _place(found: Diagnostic) -> str:
-    where = f"{found.file}, line {found.line}" if found.file else f"line {found.line}"
-    return f"{found.severity.capitalize()} on {where}" if found.line else found.severity.capitalize()
+    return f"{found.severity.capitalize()} on {_where(found)}" if found.line else found.severity.capitalize()
 
 
-def _source(candidate: Candidate, found: Diagnostic) -> str:
+def _source(candidate: Candidate, found: Diagnostic | Advice) -> str:
     return candidate.line(found.line, found.file).strip()[:MAX_LINE_LENGTH] if found.line else ""

@@ -21,6 +21,16 @@ def duration(time_us: float) -> str:
     return f"{time_us:.1f} µs"
 
 
+def joules(energy_mj: float) -> str:
+    return (
+        f"{energy_mj / 1e3:.3f} J"
+        if energy_mj >= 1e3
+        else f"{energy_mj:.3g} mJ"
+        if energy_mj < 100
+        else f"{energy_mj:.0f} mJ"
+    )
+
+
 def size(size_bytes: float) -> str:
     for unit, unit_bytes in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
         if size_bytes >= unit_bytes:

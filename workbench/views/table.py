@@ -16,6 +16,8 @@ _TYPES = {
     "speedup_high": "float64",
     "baseline": "string",
     "error": "float64",
+    "share_of_floor": "float64",
+    "energy_mj": "float64",
     "registers": "Int64",
     "shared_bytes": "Int64",
     "spill_bytes": "Int64",
@@ -37,6 +39,7 @@ def _row(run: Run) -> list[object]:
     derived: dict[str, object] = {
         "speedup_low": low,
         "speedup_high": high,
+        "energy_mj": run.energy.energy_mj if run.energy else None,
         "registers": max((kernel.registers for kernel in run.kernels), default=None),
         "shared_bytes": max((kernel.shared_bytes for kernel in run.kernels), default=None),
         "spill_bytes": max((kernel.spill_store_bytes for kernel in run.kernels), default=None),

@@ -22,10 +22,10 @@ def rows(run: Run) -> list[Row]:
     worst = sorted(run.modelled, key=lambda each: (-_waste(each), -each.requests))[
         : MAX_ROWS * (run.verdict == "correct")
     ]
-    return [_row(run, each) for each in sorted(worst, key=lambda each: (each.file or "", each.line))]
+    return [row(run, each) for each in sorted(worst, key=lambda each: (each.file or "", each.line))]
 
 
-def _row(run: Run, counts: Traffic) -> Row:
+def row(run: Run, counts: Traffic) -> Row:
     if counts.sectors is None or counts.ideal_sectors is None:
         cost = f"bank conflicts: {_waste(counts) / counts.requests:.3g} a request" if _waste(counts) else "no conflicts"
     else:

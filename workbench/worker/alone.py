@@ -1,12 +1,13 @@
-"""One call of a candidate in a fresh process, for a tool such as compute-sanitizer to watch.
+"""One call of each of some candidates in a fresh process, for compute-sanitizer or Nsight Compute to watch.
 
-Run as `python -m workbench.worker.alone FOLDER`. It reads a Setup and a Job there, and writes what went wrong, if
-anything did.
+Run as `python -m workbench.worker.alone FOLDER`. It reads its request there, and leaves a file for each job that says
+what went wrong, if anything did.
 """
 
 import os
 import pickle
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -17,36 +18,56 @@ from ..measure.reference import Reference
 from ..measure.threads import Threads
 from . import failures, loading, printing
 from .link import Link
-from .protocol import OUTCOME_FILE, REQUEST_FILE, Job, Setup
+from .protocol import OUTCOME_FILE, REFERENCE, REQUEST_FILE, Job, Setup
 
 
 def main(folder: Path) -> None:
     setup: Setup
-    job: Job
-    setup, job = pickle.loads((folder / REQUEST_FILE).read_bytes())
+    jobs: Sequence[Job]
+    setup, jobs, warm_up = pickle.loads((folder / REQUEST_FILE).read_bytes())
     setup.adopt()
     printing.silence(1)
     torch.set_grad_enabled(False)
-    link, outcome, arch = Link(None), "", job.arch or gpu.arch()
-    try:
-        assert job.problem
-        link.enter("prepare")
-        reference = Reference(job.problem, torch.device("cuda", 0))
-        link.use_gpu(str(torch.cuda.get_device_properties(0).uuid))
-        link.enter("load")
+    link = Link(None)
+    for number, job in enumerate(jobs):
+        try:
+            _call(job, number, warm_up, link)
+            outcome = ""
+        except BaseException as error:
+            outcome = (failures.of_problem if link.stage == "prepare" else failures.of_candidate)(error).reason
+        link.end_turn()
+        (folder / f"{OUTCOME_FILE}-{number}").write_text(outcome, encoding="utf-8")
+
+
+def _call(job: Job, number: int, warm_up: bool, link: Link) -> None:
+    assert job.problem
+    link.enter("prepare")
+    reference, arch = Reference(job.problem, torch.device("cuda", 0)), job.arch or gpu.arch()
+    link.use_gpu(str(torch.cuda.get_device_properties(0).uuid))
+    link.enter("load")
+    with (reference.flags if job.candidate == REFERENCE else reference.own_flags).applied():
         threads = Threads()
         names = loading.run_source(job.candidate, cell_build.build(job.candidate, arch), arch, link, job.path)
         model = reference.place(loading.make_model(job.candidate, names, reference))
+        model = reference.licensed(model) if job.candidate == REFERENCE else model
         link.take_turn()
-        model(*reference.draw(1))
-        threads.wait()
-        torch.cuda.synchronize()
-    except BaseException as error:
-        outcome = (failures.of_problem if link.stage == "prepare" else failures.of_candidate)(error).reason
-    link.end_turn()
-    (folder / OUTCOME_FILE).write_text(outcome, encoding="utf-8")
+        inputs = reference.draw(1)
+
+        def call() -> None:
+            model(*inputs)
+            threads.wait()
+            torch.cuda.synchronize()
+
+        if warm_up:
+            call()
+        marked = torch.cuda.nvtx.range_start(f"workbench {number}")  # unlike a pushed range, it holds on all threads
+        try:
+            with torch.cuda.profiler.profile():
+                call()
+        finally:
+            torch.cuda.nvtx.range_end(marked)
 
 
 if __name__ == "__main__":
     main(Path(sys.argv[1]))
-    os._exit(0)  # whatever threads the candidate has left
+    os._exit(0)  # whatever threads a candidate has left

@@ -56,8 +56,10 @@ def _judge(assignment: Assignment, contender: Contender | None, bench: Bench | N
     link.take_turn()
     link.enter("check")
     contender.place()
+    if job.task == "energy":
+        return measuring.measure_energy(contender, job, bench, link)
     outcome = Checker(contender, bench, link).verdict()
-    if bench.gpu and not job.check_only:
+    if bench.gpu and job.task == "judge":
         if outcome.name == "correct":
             outcome = measuring.time(contender, assignment, bench, link) or outcome
         measuring.list_kernels(contender, bench, link)

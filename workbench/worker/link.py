@@ -58,6 +58,8 @@ class Link:
 
     def use_gpu(self, uuid: str) -> None:
         """The lock is in /tmp, not in the cache, so that it holds between users too."""
+        if self._lock is not None:
+            return
         path = f"/tmp/kernel-workbench-{uuid}.lock"
         with contextlib.suppress(FileExistsError):
             created = os.open(path, os.O_CREAT | os.O_EXCL)

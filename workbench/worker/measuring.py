@@ -1,6 +1,6 @@
-"""A correct candidate's time, and any candidate's list of kernels."""
+"""A correct candidate's time and energy, and any candidate's list of kernels."""
 
-import re
+import functools
 
 import torch
 
@@ -8,18 +8,16 @@ from .. import floor
 from ..build import cell as cell_build
 from ..build.symbols import plain_name
 from ..candidate import Candidate
-from ..measure import launches, spot_check
+from ..measure import energy, launches, spot_check
 from ..measure.flags import Flags
 from ..measure.stopwatch import Subject
 from ..measure.timing import Sampler
-from ..records import Stop, Verdict
+from ..records import Stop, Verdict, own_kernels
 from . import loading
 from .bench import Bench
 from .contender import Contender, Model
 from .link import Link
-from .protocol import Assignment, Listed
-
-_BASELINE_NAMES = {"eager": "eager PyTorch", "compile": "torch.compile"}
+from .protocol import BASELINE_NAMES, REFERENCE, Assignment, Job, Listed
 
 
 def time(contender: Contender, assignment: Assignment, bench: Bench, link: Link) -> Verdict | None:
@@ -30,7 +28,7 @@ def time(contender: Contender, assignment: Assignment, bench: Bench, link: Link)
     if isinstance(baseline, Candidate):
         rival, rival_flags = _stored_version(baseline, assignment.arch, bench, link)
     link.enter("time")
-    name = baseline.name if isinstance(baseline, Candidate) else _BASELINE_NAMES[baseline]
+    name = baseline.name if isinstance(baseline, Candidate) else BASELINE_NAMES[baseline]
     gpu.stopwatch.calibrate()
     sampler = Sampler(gpu.stopwatch, reference.draw, gpu.surroundings.look)
     subjects = Subject(contender.call, own_flags), Subject(lambda inputs: contender.call(inputs, rival), rival_flags)
@@ -53,17 +51,30 @@ def time(contender: Contender, assignment: Assignment, bench: Bench, link: Link)
     return None
 
 
+def measure_energy(contender: Contender, job: Job, bench: Bench, link: Link) -> Verdict:
+    assert bench.gpu
+    link.enter("time")
+    is_reference = job.candidate == REFERENCE
+    call = functools.partial(contender.call, bench.reference.draw(1), bench.baseline if is_reference else None)
+    idle_w = energy.idle_power_w() if job.idle_w is None else job.idle_w
+    with (bench.reference.flags if is_reference else Flags.current()).applied():
+        link.send(energy.measure(call, job.energy_s, idle_w))
+    bench.gpu.surroundings.look()
+    for warning in bench.gpu.surroundings.warnings():
+        link.note(warning)
+    return Verdict("correct", "measured", "Its energy was measured.")
+
+
 def list_kernels(contender: Contender, bench: Bench, link: Link) -> None:
     assert bench.gpu
-    built = {plain_name(kernel.name) for build in link.builds for kernel in build.kernels}
-    own = built | set(re.findall(r"(?m)^\s*def\s+(\w+)", contender.candidate.source))  # Triton names them so
+    own, has_built = own_kernels(contender.candidate, link.builds), any(build.kernels for build in link.builds)
     inputs = bench.reference.draw(1)
     found = launches.activity(
         lambda: contender.call(inputs), bench.gpu.stopwatch.cool, lambda name: plain_name(name) in own
     )
     with link.during("prepare"), bench.reference.flags.applied():
         link.send(Listed(found, launches.activity(lambda: bench.baseline(*inputs), bench.gpu.stopwatch.cool)))
-    if found and built and not any(launch.is_own for launch in found.launches):
+    if found and has_built and not any(launch.is_own for launch in found.launches):
         link.note("None of its own kernels ran: the work was done by PyTorch or another library.")
 
 

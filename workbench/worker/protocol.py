@@ -15,6 +15,12 @@ from ..problem import Problem
 from ..records import Activity
 
 DEFAULT_TIMEOUT_S = 60.0
+ENERGY_S = 1.5
+
+BASELINE_NAMES = {"eager": "eager PyTorch", "compile": "torch.compile"}
+
+# The problem's own model, for when it is measured like a version.
+REFERENCE = Candidate("PyTorch", "cell", "def forward(self, *inputs):\n    return type(self).forward(self, *inputs)\n")
 
 # How a process that runs under one of NVIDIA's tools is told what to do, and answers.
 REQUEST_FILE, OUTCOME_FILE = "request.pickle", "outcome"
@@ -55,7 +61,8 @@ class Setup:
 class Job:
     """Without a problem, the candidate is only built. `baseline` is "eager", "compile" or a stored version.
 
-    With `check_only` it is not timed. With `strided`, its inputs are not contiguous.
+    The task "check" leaves out the timing. "energy" measures that alone, for `energy_s`, and the idle power too
+    unless it is given. With `strided`, the inputs are not contiguous.
     """
 
     problem: Problem | None
@@ -66,8 +73,10 @@ class Job:
     path: str | None = None
     notes: tuple[str, ...] = ()
     emulate: bool = False
-    check_only: bool = False
+    task: Literal["judge", "check", "energy"] = "judge"
     strided: bool = False
+    energy_s: float = ENERGY_S
+    idle_w: float | None = None
 
 
 @dataclass(frozen=True)

@@ -39,10 +39,11 @@ class Runner:
             self._parent = self._parent or Parent()
             self._spare = self._spare or Worker(self._parent, setup)
 
-    def run(self, job: Job, progress: Progress = lambda stage: None) -> Record:
+    def run(self, job: Job, progress: Progress = lambda stage: None, heard: list[object] | None = None) -> Record:
+        """`heard` is given all that the worker sends, with what a record has no place for."""
         with self._one_at_a_time:
             setup = Setup.here(job.problem, job.baseline == "compile", job.emulate, job.strided)
-            transcript = Transcript(job, progress)
+            transcript = Transcript(job, progress, heard)
             transcript.hear(None)
             if job.problem:
                 self.warm(setup)  # it prepares while nvcc runs

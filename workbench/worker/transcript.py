@@ -35,9 +35,9 @@ _ABSOLUTE_FOLDER = re.compile(r"(?<![\w/.:)\]>*])(-[IL])?/(?:[\w.+@-]+/+)+(?=[\w
 
 
 class Transcript:
-    def __init__(self, job: Job, progress: Progress) -> None:
+    def __init__(self, job: Job, progress: Progress, heard: list[object] | None = None) -> None:
         self._job, self._progress = job, progress
-        self._parts: list[object] = []
+        self._parts = [] if heard is None else heard
         self._stages_s: dict[str, float] = {}
         self.stage: StageName = "build"
         self._since = time.perf_counter()

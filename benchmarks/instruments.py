@@ -1,0 +1,104 @@
+"""The instruments beside their peers: ceilings, counted work, energy, and the time that profiling takes.
+
+Needs a GPU and Nsight Compute. Name some of the parts to run only those.
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+from triton.testing import do_bench
+
+import workbench as wb
+from workbench.followups import outside
+
+import notebook
+
+ITSELF = "def forward(self, *inputs):\n    return type(self).forward(self, *inputs)\n"
+COPY = "import torch\nclass Model(torch.nn.Module):\n    def forward(self, x):\n        return x * 1\nn = 1 << 28\n"
+COPY += "def get_inputs():\n    return [torch.rand(n)]\ndef get_init_inputs():\n    return []\n"
+
+# Tall, so that the small operand stays in L2, and cuBLAS need move no byte twice.
+TALL = {"m": 1 << 19, "k": 512, "n": 512}
+
+
+def ceilings(results: str) -> None:
+    found = wb.Study("softmax", results=results).run(ITSELF)._record.ceilings
+    time.sleep(notebook.TYPING_S)  # do_bench does not take the lock, so let the spare finish
+    source, target = torch.rand(2, 1 << 30, device="cuda")
+    copy = 2 * source.nbytes / do_bench(lambda: target.copy_(source)) * 1e3
+    print(f"DRAM {found.dram_bytes_per_s / 1e12:.2f} TB/s, a copy of 4 GiB {copy / 1e12:.2f}")
+    print(f"L2 {found.l2_bytes_per_s / 1e12:.2f} TB/s")
+    for name, dtype in (
+        ("fp32", torch.float32),
+        ("tf32", torch.float32),
+        ("fp16", torch.half),
+        ("bf16", torch.bfloat16),
+    ):
+        torch.backends.cuda.matmul.allow_tf32, rates = name == "tf32", []
+        for size in (4096, 8192):
+            a, b = torch.rand(2, size, size, device="cuda", dtype=dtype)
+            rates.append(2 * size**3 / do_bench(lambda a=a, b=b: a @ b, return_mode="min") * 1e3)
+        print(f"{name} {found.flops_per_s[name] / 1e12:.0f} TFLOP/s, cuBLAS at best {max(rates) / 1e12:.0f}")
+
+
+def counts(results: str) -> None:
+    for label, problem, sizes, dtype in (
+        ("copy", COPY, {}, "fp32"),
+        ("square fp32 GEMM", "matmul", {}, "fp32"),
+        ("tall fp32 GEMM", "matmul", TALL, "fp32"),
+        ("tall bf16 GEMM", "matmul", TALL, "bf16"),
+    ):
+        study = wb.Study(problem, sizes, dtype, results=results)
+        study.run(ITSELF, "itself")
+        print(*study.profile().notes, end="")
+        run = study["itself"]
+        flops, dram_bytes = sum(run.profile.flops.values()), run.profile.dram_bytes
+        print(f"{label}, counted over measured: FLOPs {run.flops / flops:.3f}", end=", ")
+        print(f"bytes {run.compulsory_bytes / dram_bytes:.3f}")
+
+
+def energy(results: str) -> None:
+    for problem, sizes in (("softmax", {"rows": 1280}), ("matmul", {})):
+        study = wb.Study(problem, sizes, results=results)
+        time_us, found = study.run(ITSELF, "itself").time_us, []
+        for seconds in (1.5, 10):
+            study.measure_energy(again=True, seconds=seconds)
+            found.append((study["itself"].energy, study._series().reference.energy))
+        for short, long in zip(*found, strict=True):
+            print(
+                f"{problem}, {time_us:.0f} us: 1.5 s differs from 10 s by {short.energy_mj / long.energy_mj - 1:+.1%}"
+            )
+            print(f"  {short}\n  {long}")
+
+
+def profiling(results: str) -> None:
+    study, cells = wb.Study("softmax", results=f"{results}/five"), [notebook.edited_cell() for _ in range(5)]
+    for cell in cells:
+        study.run(cell)
+    time.sleep(notebook.TYPING_S)
+    started = time.perf_counter()
+    count = len(study.profile().table())
+    ours_s, started = time.perf_counter() - started, time.perf_counter()
+    for cell in cells:
+        code = (
+            f"import torch, workbench; workbench.cuda({cell!r}).forward(None, torch.rand(16384, 4096, device='cuda'))"
+        )
+        options = ["--set", "full", "--clock-control", "none", "-k", "regex:softmax", "-f", "-o", Path(results, "full")]
+        subprocess.run([outside.find("ncu"), *options, sys.executable, "-c", code], check=True, capture_output=True)
+    print(f"Five versions and the reference, {count} profiles: {ours_s:.1f} s")
+    print(f"ncu --set full on each of the five: {time.perf_counter() - started:.1f} s")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (counts, energy, profiling, ceilings)}
+    with tempfile.TemporaryDirectory() as results:
+        for name in sys.argv[1:] or parts:
+            parts[name](results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,69 @@
+"""Counters, energy, tuning and sweeps on a real GPU."""
+
+import pytest
+
+from workbench import stalls
+from workbench.followups import outside
+
+from sources import ROOT, SOFTMAX_CELL, module, problem
+from test_gpu_verdicts import TRITON
+
+pytestmark = pytest.mark.gpu
+needs_ncu = pytest.mark.skipif(not outside.find("ncu"), reason="needs Nsight Compute")
+
+KERNELS = (ROOT / "tests/stall_cases.cu").read_text()
+FORWARD = "def forward(self, x):\n    y = torch.empty_like(x)\n    {}[len(x) // 256, 256](x, y, {})\n    return y\n"
+CASES = {
+    "memory": ("on_memory", "len(x)", stalls.GLOBAL, "uncoalesced access"),
+    "barrier": ("on_barriers", "0.0", stalls.BARRIER, "barriers"),
+    "banks": ("on_banks", "0.0", stalls.SHARED, "bank conflicts"),
+}
+
+
+@needs_ncu
+def test_each_stall_comes_first_on_its_line_with_its_advice(open_study):
+    study = open_study(problem("return x * 1", "torch.rand(n)"), {"n": 1 << 24})
+    for name, (kernel, argument, _, _) in CASES.items():
+        study.run(KERNELS + FORWARD.format(kernel, argument), name)
+    assert list(study.profile().table()["name"]) == [*CASES, "PyTorch"]
+    for name, (_, _, kind, topic) in CASES.items():
+        run, line = study[name], KERNELS[: KERNELS.index(f"// waits: {name}")].count("\n") + 1
+        hottest = max(run.profile.kernels[0].lines, key=lambda each: sum(each.stalls.values()))
+        assert stalls.foremost(run.profile.stalls) == stalls.foremost(hottest.stalls) == kind
+        assert (hottest.line, run.advice[0].line, run.advice[0].topic) == (line, line, topic)
+
+
+@needs_ncu
+def test_triton_and_a_version_that_fails_there_beside_others(study):
+    study.run(TRITON, "triton")
+    study.run(module("import sys\nassert 'alone' not in sys.argv[0]\nreturn x.softmax(1)"), "shy")
+    study.run(module("return x"), "wrong")
+    notes = study.profile().notes
+    assert len(notes) == 1 and notes[0].startswith("shy was not profiled")
+    assert 8 in {each.line for each in study["triton"].profile.kernels[0].lines} and study["wrong"].profile is None
+
+
+def test_energy_is_measured_once_for_each_version_and_the_reference(open_study):
+    study = open_study(sizes={"rows": 4096})
+    study.run(SOFTMAX_CELL, "cell")
+    table = study.measure_energy().table().set_index("name")
+    assert list(table.index) == ["cell", "PyTorch"] and (table.pj_per_byte > 0).all()
+    energy = study["cell"].energy
+    assert (
+        0 < energy.above_idle_mj < energy.energy_mj and energy.interval_mj[0] < energy.energy_mj < energy.interval_mj[1]
+    )
+    assert study.measure_energy().table().set_index("name").equals(table)
+
+
+def test_tuning_keeps_the_fastest_correct_variant(study):
+    source = "#define NAP 9\n" + SOFTMAX_CELL.replace("  x += ", "  __nanosleep(NAP);\n  x += ")
+    found = study.tune(study.run(source).name, NAP=[200_000, 0], BLOCK=[32, 64])
+    assert list(found.table().verdict) == ["correct", "incorrect"] * 2
+    assert found.best.source == source.replace("NAP 9", "NAP 0") and study["v1-tuned"].time_us
+
+
+def test_a_sweep_times_each_size_and_every_card_has_its_floor(study):
+    run = study.run(SOFTMAX_CELL)
+    assert run.bound == "memory" and 0 < run.share_of_floor < 1 and "memory binds" in repr(run)
+    found = study.sweep(rows=[64, 65536])
+    assert found.table().time_us.is_monotonic_increasing and len(found.figure().data) == 3

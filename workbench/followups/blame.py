@@ -1,0 +1,39 @@
+"""Charges each sampled stall to the instruction that was waited for.
+
+The sampler sees the instruction that cannot issue: the first use of a loaded value, or whatever follows a barrier.
+That one often stands on another line than the cause.
+"""
+
+import re
+from collections.abc import Sequence
+
+# For each reason that has a cause elsewhere, the instructions that can be it.
+_CAUSES = {
+    "barrier": re.compile(r"BAR\b"),
+    "long_scoreboard": re.compile(r"(LDG|LDL|LD|ATOMG?|TEX|TLD|LDGSTS|LDGDEPBAR|STG|STL)\b"),
+    "short_scoreboard": re.compile(r"(LDS|LDSM|STS|ATOMS|SHFL|MUFU|S2U?R|LDC|I2F|F2I|F2F|D[A-Z]{3})\b"),
+}
+_PREDICATE = re.compile(r"@!?U?P\w+\s+")
+_REGISTER = re.compile(r"\bR(\d+)(\.64)?")
+_WIDTH = re.compile(r"\S*\.(64|128)\b")
+
+# How many instructions back to look.
+_REACH = 400
+
+
+def cause(sass: Sequence[str], index: int, reason: str) -> int:
+    """The nearest earlier one that gives a register that this one reads; failing that, the nearest of the kind."""
+    if reason not in _CAUSES:
+        return index
+    earlier = ((at, _PREDICATE.sub("", sass[at].strip())) for at in range(index - 1, max(index - _REACH, 0) - 1, -1))
+    suspects = [(at, text) for at, text in earlier if _CAUSES[reason].match(text)]
+    used = {int(number) + extra for number, pair in _REGISTER.findall(sass[index]) for extra in range(1 + bool(pair))}
+    feeding = (at for at, text in suspects if used & _written(text))
+    return next(feeding, suspects[0][0] if suspects else index)
+
+
+def _written(instruction: str) -> set[int]:
+    if instruction.startswith(("ST", "BAR", "LDGSTS")) or not (first := _REGISTER.search(instruction)):
+        return set()
+    width = _WIDTH.match(instruction)
+    return set(range(int(first[1]), int(first[1]) + (int(width[1]) // 32 if width else 1)))

@@ -1,0 +1,144 @@
+"""Joules a call, from NVML's energy counter.
+
+The counter moves in ticks, about 100 ms apart on an H200, so reading it around a few calls is mostly error. The GPU is
+kept busy instead, and energy and calls are both counted from one tick's edge to another's.
+"""
+
+import collections
+import itertools
+import math
+import statistics
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy
+import pynvml
+import torch
+
+from ..evidence import Energy
+from ..records import Stop, Verdict
+from . import surroundings
+
+# The first ticks hold energy from before the work began.
+SKIPPED_TICKS = 2
+LEAST_TICKS = 4
+IDLE_S = 0.8
+
+# A counter that has not moved in this long never will.
+_SILENCE_S = 5.0
+
+# Calls are queued in batches of about this long, a few ahead, so that the GPU never runs dry.
+_BATCH_S, _BATCHES_AHEAD = 0.004, 3
+
+
+@dataclass(frozen=True)
+class Edge:
+    at_s: float
+    total_mj: int
+
+
+class Meter:
+    """Notes each moment at which the counter moves, from a thread: one reading takes milliseconds."""
+
+    def __init__(self) -> None:
+        self._gpu, self._is_done, self._edges = surroundings.handle(), threading.Event(), list[Edge]()
+        self._thread, self._started = threading.Thread(target=self._watch, daemon=True), time.perf_counter()
+        try:
+            self._last = pynvml.nvmlDeviceGetTotalEnergyConsumption(self._gpu) if self._gpu else None
+        except pynvml.NVMLError:
+            self._last = None
+        if self._last is None:
+            raise _no_counter()
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._is_done.set()
+        self._thread.join()
+
+    @property
+    def edges(self) -> list[Edge]:
+        return self._edges[SKIPPED_TICKS:]
+
+    def has_enough(self, budget_s: float) -> bool:
+        """True once the next tick would fall outside the budget. The period is whatever it is seen to be."""
+        edges, now = self.edges, time.perf_counter()
+        if now - (self._edges[-1].at_s if self._edges else self._started) > _SILENCE_S:
+            raise _no_counter()
+        if len(edges) <= LEAST_TICKS:
+            return False
+        period_s = (edges[-1].at_s - edges[0].at_s) / (len(edges) - 1)
+        return edges[-1].at_s + 1.2 * period_s > self._started + budget_s
+
+    def _watch(self) -> None:
+        before = time.perf_counter()
+        while not self._is_done.wait(0.001):
+            total_mj, now = pynvml.nvmlDeviceGetTotalEnergyConsumption(self._gpu), time.perf_counter()
+            if total_mj != self._last:
+                self._edges.append(Edge((before + now) / 2, total_mj))
+            self._last, before = total_mj, now
+
+
+def idle_power_w() -> float:
+    """With the CUDA context open, as it is around any real call."""
+    torch.cuda.synchronize()
+    with Meter() as meter:
+        while not meter.has_enough(IDLE_S):
+            time.sleep(0.01)
+    return _power_w(meter.edges)
+
+
+def measure(call: Callable[[], object], budget_s: float, idle_w: float) -> Energy:
+    batch = _batch_size(call)
+    queued, moments, counts = collections.deque[torch.cuda.Event](), [time.perf_counter()], [0]
+
+    def await_one() -> None:
+        queued.popleft().synchronize()
+        moments.append(time.perf_counter())
+        counts.append(counts[-1] + batch)
+
+    with Meter() as meter:
+        while not (meter.has_enough(budget_s) and len(counts) > 1):
+            for _ in range(batch):
+                call()
+            queued.append(torch.cuda.current_stream().record_event())
+            while queued and (len(queued) > _BATCHES_AHEAD or queued[0].query()):
+                await_one()
+        edges = meter.edges
+        while queued:
+            await_one()
+    torch.cuda.synchronize()
+    done = numpy.interp([edge.at_s for edge in edges], moments, counts)
+    calls, measured_s = float(done[-1] - done[0]), edges[-1].at_s - edges[0].at_s
+    energy_mj = (edges[-1].total_mj - edges[0].total_mj) / calls
+    powers_w = [_power_w(list(pair)) for pair in itertools.pairwise(edges)]
+    margin = _student(len(powers_w)) * statistics.stdev(powers_w) / math.sqrt(len(powers_w)) / _power_w(edges)
+    interval_mj = energy_mj * (1 - margin), energy_mj * (1 + margin)
+    return Energy(energy_mj, interval_mj, _power_w(edges), idle_w, 1e6 * measured_s / calls, measured_s)
+
+
+def _batch_size(call: Callable[[], object]) -> int:
+    for _ in range(2):  # the first call loads its kernels
+        started = time.perf_counter()
+        call()
+        torch.cuda.synchronize()
+    return math.ceil(_BATCH_S / (time.perf_counter() - started))
+
+
+def _power_w(edges: list[Edge]) -> float:
+    return (edges[-1].total_mj - edges[0].total_mj) / (edges[-1].at_s - edges[0].at_s) / 1e3
+
+
+def _student(count: int) -> float:
+    """The 97.5% point of Student's t, to about 1% from four samples up."""
+    return 1.96 + 2.4 / (count - 2)
+
+
+def _no_counter() -> Stop:
+    reason = "This GPU gives no energy counter. NVML has one from Volta on, but not for a MIG slice or in some VMs."
+    return Stop(Verdict("untested", "no_energy_counter", reason))

@@ -1,0 +1,43 @@
+"""Why a warp waits: Nsight Compute's reasons, gathered into the few that call for different remedies."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    reasons: tuple[str, ...]
+    meaning: str
+
+
+GLOBAL = Kind("global memory", ("long_scoreboard",), "a load from L2 or DRAM is on its way")
+QUEUES = Kind("memory queues", ("lg_throttle", "tex_throttle", "drain", "membar"), "too many loads or stores in line")
+SHARED = Kind("shared memory", ("short_scoreboard", "mio_throttle"), "bank conflicts, shuffles, exp and sin")
+BARRIER = Kind("barrier", ("barrier",), "other warps have not reached it yet")
+PIPES = Kind("arithmetic", ("math_pipe_throttle", "gmma", "warpgroup_arrive", "dispatch_stall"), "the unit is busy")
+LATENCY = Kind("dependency", ("wait",), "the last result takes a few cycles")
+OTHER = Kind("other", (), "branches, instruction fetches, sleep")
+READY = Kind("ready", ("selected", "not_selected"), "no stall; issuing, or next in turn")
+
+KINDS = (GLOBAL, QUEUES, SHARED, BARRIER, PIPES, LATENCY, OTHER, READY)
+
+_BY_REASON = {reason: kind for kind in KINDS for reason in kind.reasons}
+
+
+def by_kind(stalls: Mapping[str, float]) -> dict[Kind, float]:
+    """Reasons differ from chip to chip. One that is not known here is `other`."""
+    totals = dict.fromkeys(KINDS, 0.0)
+    for reason, amount in stalls.items():
+        totals[_BY_REASON.get(reason, OTHER)] += amount
+    return totals
+
+
+def shares(stalls: Mapping[str, float]) -> dict[Kind, float]:
+    total = sum(stalls.values()) or 1
+    return {kind: amount / total for kind, amount in by_kind(stalls).items()}
+
+
+def foremost(stalls: Mapping[str, float]) -> Kind | None:
+    amounts = {kind: amount for kind, amount in by_kind(stalls).items() if amount and kind is not READY}
+    return max(amounts, key=amounts.__getitem__, default=None)

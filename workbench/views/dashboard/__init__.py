@@ -1,0 +1,166 @@
+"""Every view of a study in one widget. It keeps no measurement of its own: each redraw reads the store."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import anywidget
+import ipywidgets
+import plotly.offline
+import traitlets
+
+from ...build.toolchain import ToolchainError
+from ...followups import instruments
+from ...inspection import Listing
+from ...worker.protocol import ENERGY_S
+from .. import card, figures
+from ..rendering import page
+from ..series import Version
+from . import comparison, source
+
+if TYPE_CHECKING:
+    from ...study import Study
+
+_HERE = Path(__file__).parent
+
+
+class _Plots(anywidget.AnyWidget):
+    _esm = (_HERE / "plots.js").read_text()
+    _css = (_HERE / "dashboard.css").read_text()
+    figures = traitlets.Unicode("{}").tag(sync=True)
+    answers = traitlets.Int(0).tag(sync=True)
+
+
+class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
+    """`version` and `against` are its two dropdowns; setting their `value` chooses, as a click does."""
+
+    def __init__(self, study: "Study") -> None:
+        self._study, self._stamp, self._series = study, study._store.stamp(), study._series()
+        self._listings: dict[str, Listing] = {}
+        self._is_adjusting = False
+        self.version, self.against = (
+            ipywidgets.Dropdown(description="Version"),
+            ipywidgets.Dropdown(description="Against"),
+        )
+        self._in_shares = ipywidgets.Checkbox(description="Stalls in shares", indent=False, layout={"width": "auto"})
+        self._buttons = {
+            "Profile": self._button(lambda: instruments.profile(study, (), False, self._report)),
+            "Measure energy": self._button(
+                lambda: instruments.measure_energy(study, (), False, ENERGY_S, self._report)
+            ),
+            "Time torch.compile": self._button(lambda: instruments.time_compiled(study, self._report)),
+            "Disassemble": self._button(self._disassemble),
+        }
+        self._bar = ipywidgets.FloatProgress(max=1.0, layout={"display": "none"})
+        self._plots = _Plots()
+        self._status, self._card, self._comparison, self._source = (ipywidgets.HTML() for _ in range(4))
+        controls = [self.version, self.against, self._in_shares, *self._buttons.values()]
+        bar = ipywidgets.HBox(controls, layout={"flex_flow": "row wrap"})
+        super().__init__([bar, self._bar, self._status, self._card, self._plots, self._comparison, self._source])
+        self.add_class("wb-dashboard")
+        self._offer()
+        self.version.observe(self._on_version, "value")
+        for control in (self.against, self._in_shares):
+            control.observe(lambda _: self._draw(), "value")
+        self._plots.on_msg(self._on_message)
+
+    def refresh(self) -> None:
+        """Read the study again. It does so by itself whenever a run is added."""
+        self._stamp, self._series = self._study._store.stamp(), self._study._series()
+        self._offer()
+
+    def __repr__(self) -> str:
+        return f"<Dashboard of {self._study.name}; it needs a running notebook>"
+
+    def _offer(self) -> None:
+        """A person who is looking at the newest version goes on to see the newest."""
+        names, offered = [version.name for version in self._series.versions], self.version.options
+        chosen, other = self.version.value, self.against.value
+        if chosen not in names or (chosen == offered[-1] != names[-1]):
+            chosen = names[-1] if names else None
+            other = self._predecessor(chosen)
+        self._is_adjusting = True
+        self.version.options, self.against.options = names, [("nothing", None), *((name, name) for name in names)]
+        self.version.value, self.against.value = chosen, other
+        self._is_adjusting = False
+        self._draw()
+
+    def _predecessor(self, name: str | None) -> str | None:
+        names = [version.name for version in self._series.versions if version.name == name or not version.has_failed]
+        return names[names.index(name) - 1] if name in names[1:] else None
+
+    def _on_version(self, event: Any) -> None:
+        """The second choice moves along, unless a person has made it."""
+        if not self._is_adjusting and self.against.value in (event.new, self._predecessor(event.old)):
+            self._is_adjusting = True
+            self.against.value = self._predecessor(event.new)
+            self._is_adjusting = False
+        self._draw()
+
+    def _on_message(self, _: object, message: dict[str, Any], __: object) -> None:
+        if message.get("wants") == "library":
+            self._plots.send({}, [plotly.offline.get_plotlyjs().encode()])
+        elif message.get("wants") == "news":
+            self._plots.answers += 1
+            if self._study._store.stamp() != self._stamp:
+                self.refresh()
+        elif message.get("clicked") in self.version.options:
+            (self.against if message.get("second") else self.version).value = message["clicked"]
+
+    def _draw(self) -> None:
+        if self._is_adjusting:
+            return
+        series = self._series
+        version, other = series.named(self.version.value), series.named(self.against.value)
+        chosen = [each.name for each in (version, other) if each]
+        options = {"stalls": {"shares": self._in_shares.value}}
+        self._plots.figures = json.dumps(
+            {k: draw(series, chosen, **options.get(k, {})) for k, draw in figures.KINDS.items()}
+        )
+        self._card.value = card.html(version.run, advises=True) if version and version.run else ""
+        self._comparison.value = comparison.html(other, version) if version and other and other is not version else ""
+        self._source.value = source.html(series, version, self._listings.get(_key(version))) if version else ""
+        measurable = [each for each in series.everyone if not each.has_failed]
+        lacking = {
+            "Profile": sum(not each.profile for each in measurable),
+            "Measure energy": sum(not each.energy for each in measurable),
+            "Time torch.compile": not series.compiled_us,
+            "Disassemble": bool(version and version.run and version.run.kernels and not version.profile),
+        }
+        for name, button in self._buttons.items():
+            count = lacking[name]
+            button.description, button.disabled = (
+                f"{name} ({count})" if count and count is not True else name,
+                not count,
+            )
+
+    def _button(self, work: Callable[[], list[str]]) -> Any:
+        def on_click(_: object) -> None:
+            notes = ["It was interrupted."]
+            try:
+                notes = work()
+            except (ValueError, ToolchainError) as error:
+                notes = [str(error)]
+            finally:
+                self._bar.layout.display = "none"
+                self._status.value = page("followup.html", state="untested", notes=notes) if notes else ""
+                self.refresh()
+
+        button = ipywidgets.Button(layout={"width": "auto"})
+        button.on_click(on_click)
+        return button
+
+    def _report(self, activity: str, share_done: float) -> None:
+        self._bar.value, self._bar.layout.display = max(share_done, 0.03), None
+        self._status.value = card.progress(self._study.name, activity, 0)
+
+    def _disassemble(self) -> list[str]:
+        if (version := self._series.named(self.version.value)) and version.run:
+            self._report("Disassembling", 0.0)
+            self._listings[_key(version)] = version.run.sass()
+        return []
+
+
+def _key(version: Version) -> str:
+    return version.run._record.created if version.run else ""

@@ -1,0 +1,64 @@
+// Draws all of the dashboard's figures with one copy of plotly.js. The library comes in a message, not as the
+// widget's state, so that its 5 MB are never saved into a notebook.
+
+const POLL_MS = 1500;
+
+function library(model) {
+  if (window.workbenchPlotly) return Promise.resolve(window.workbenchPlotly);
+  return new Promise((resolve) => {
+    model.on("msg:custom", (_, [code]) => {
+      const module = { exports: {} }; // given one, it leaves the page's globals alone
+      if (!window.workbenchPlotly) new Function("module", "exports", new TextDecoder().decode(code))(module, module.exports);
+      resolve((window.workbenchPlotly ??= module.exports));
+    });
+    model.send({ wants: "library" });
+  });
+}
+
+function render({ model, el }) {
+  el.classList.add("wb-plots");
+  const panels = {};
+  const loaded = library(model);
+
+  async function draw() {
+    const Plotly = await loaded;
+    const figures = Object.entries(JSON.parse(model.get("figures")));
+    // All panels are laid out first, since each figure takes its width from its own.
+    for (const [kind] of figures) panels[kind] ??= el.appendChild(Object.assign(document.createElement("div"), { className: `wb-${kind}` }));
+    for (const [kind, figure] of figures) {
+      const panel = panels[kind];
+      const isNew = !panel.data;
+      panel.style.height = `${figure.layout.height}px`;
+      Plotly.react(panel, figure.data, figure.layout, { displayModeBar: false, responsive: true });
+      if (isNew) panel.on("plotly_click", ({ points, event }) => model.send({ clicked: points[0].customdata, second: event.shiftKey }));
+    }
+  }
+
+  const sizes = new ResizeObserver(async () => {
+    const Plotly = await loaded;
+    for (const panel of Object.values(panels)) {
+      if (panel.offsetWidth && panel.offsetWidth !== Math.round(panel._fullLayout?.width)) Plotly.Plots.resize(panel);
+    }
+  });
+  sizes.observe(el);
+  model.on("change:figures", draw);
+  draw();
+
+  // Other processes can add runs too. One question at a time, or they would pile up behind a long cell.
+  let asked = null;
+  const poll = setInterval(() => {
+    if (el.isConnected && asked !== model.get("answers")) {
+      asked = model.get("answers");
+      model.send({ wants: "news" });
+    }
+  }, POLL_MS);
+
+  return () => {
+    clearInterval(poll);
+    sizes.disconnect();
+    model.off("change:figures", draw);
+    for (const panel of Object.values(panels)) window.workbenchPlotly?.purge(panel);
+  };
+}
+
+export default { render };

@@ -1,0 +1,83 @@
+"""The heat map of a tuning, and the curves of a sweep."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ...evidence import Variant
+from ...run import Run
+from ..rendering import duration
+from ..series import REFERENCE_COLOUR, Series
+from . import style
+from .style import Spec
+
+
+def tuning(name: str, variants: Sequence[Variant]) -> Spec:
+    """The first define goes across, and the combinations of the others down."""
+    first, *others = variants[0].defines
+    cells = {(_spelled(each.defines, others), each.defines[first]): each for each in variants}
+    rows, columns = list(dict.fromkeys(row for row, _ in cells)), list(dict.fromkeys(column for _, column in cells))
+    grid = [[cells[row, column] for column in columns] for row in rows]
+    least_us = min((each.time_us for each in variants if each.time_us), default=None)
+    heat = {
+        "type": "heatmap",
+        "z": [[100 * least_us / each.time_us if each.time_us and least_us else None for each in row] for row in grid],
+        "colorscale": [[0, "rgba(0, 158, 115, 0.05)"], [1, "rgba(0, 158, 115, 0.6)"]],
+        "colorbar": {"title": {"text": "speed, % of the best", "side": "right"}, "thickness": 10, "outlinewidth": 0},
+        "showscale": bool(least_us),
+        "xgap": 2,
+        "ygap": 2,
+        "hoverinfo": "skip",
+    }
+    words = [
+        {"x": x, "y": y, "showarrow": False, "text": _cell(each, least_us)}
+        for y, row in enumerate(grid)
+        for x, each in enumerate(row)
+    ]
+    ticks = {"tickmode": "array", "tickvals": list(range(len(columns))), "ticktext": list(map(str, columns))}
+    across = style.axis(first, showgrid=False, range=[-0.5, len(columns) - 0.5]) | ticks
+    return style.figure(
+        f"Tuning {style.text(name)}", [heat], across, style.rows(rows), 130 + 34 * len(rows), annotations=words
+    )
+
+
+def sweep(series: Series, results: Sequence[tuple[dict[str, Any], Run]]) -> Spec:
+    timed = [(point, run) for point, run in results if run.time_us]
+    if not timed:
+        return style.missing(
+            "Sweep", "Nothing was timed: that needs a GPU and a correct version. The table has the verdicts."
+        )
+    names = list(results[0][0])
+    is_numeric = len(names) == 1 and all(isinstance(point[names[0]], int | float) for point, _ in timed)
+    curves: dict[tuple[str, str, str], dict[Any, float | None]] = {}
+    for point, run in timed:
+        x, version = point[names[0]] if is_numeric else _spelled(point, names), series.named(run.name)
+        curves.setdefault((run.name, version.colour if version else style.INK, "solid"), {})[x] = run.time_us
+        curves.setdefault((run.baseline or "", REFERENCE_COLOUR, "dash"), {})[x] = run.reference_us
+        curves.setdefault(("floor", REFERENCE_COLOUR, "dot"), {})[x] = run.floor_us
+    data = [
+        {
+            "type": "scatter",
+            "mode": "lines+markers" if dash == "solid" else "lines",
+            "name": style.text(name),
+            "x": sorted(curve) if is_numeric else list(curve),
+            "y": [curve[x] for x in (sorted(curve) if is_numeric else curve)],
+            "line": {"color": colour, "dash": dash},
+        }
+        for (name, colour, dash), curve in curves.items()
+    ]
+    across = (
+        style.axis(names[0], log=True, tickvals=sorted({p[names[0]] for p, _ in timed}))
+        if is_numeric
+        else style.axis("")
+    )
+    return style.figure(f"Sweep, {style.text(timed[0][1].device, 60)}", data, across, style.axis("time, µs", log=True))
+
+
+def _cell(variant: Variant, least_us: float | None) -> str:
+    if not variant.time_us:
+        return variant.verdict.replace("_", " ")
+    return f"<b>{duration(variant.time_us)}</b>" if variant.time_us == least_us else duration(variant.time_us)
+
+
+def _spelled(values: dict[str, Any], names: Sequence[str]) -> str:
+    return ", ".join(f"{name}={values[name]}" for name in names)

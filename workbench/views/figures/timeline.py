@@ -1,0 +1,53 @@
+"""Each version's time in the order they were written, against the reference and the floor."""
+
+import math
+
+from ..rendering import duration
+from ..series import Series
+from . import style
+from .style import Chosen, Spec
+
+
+def draw(series: Series, chosen: Chosen) -> Spec:
+    versions = series.versions
+    if not versions:
+        return style.missing("Timeline", "There are no versions yet. Run a %%cuda cell.")
+    levels = [
+        ("PyTorch", series.reference.time_us, "dash"),
+        ("torch.compile", series.compiled_us, "dashdot"),
+        ("floor", series.floor_us, "solid"),
+    ]
+    known = [*(each.time_us for each in versions if each.time_us), *(time_us for _, time_us, _ in levels if time_us)]
+    low, high, span = min(known, default=1.0) / 1.3, max(known, default=1.0) * 1.7, [0.5, len(versions) + 0.5]
+    data = [
+        style.line(span, [time_us] * 2, dash, f"{name}, {duration(time_us)}")
+        for name, time_us, dash in levels
+        if time_us
+    ]
+
+    timed = [(number, each, each.time_us) for number, each in enumerate(versions, 1) if each.time_us]
+    x, y = [float(number) for number, _, _ in timed], [time_us for _, _, time_us in timed]
+    data += [
+        style.line(x, y, opacity=0.35),
+        style.points([each for _, each, _ in timed], x, y, list(map(duration, y)), chosen),
+    ]
+    for has_failed, name, symbol in ((True, "failed", "x"), (False, "not timed", "circle-open")):
+        untimed = [
+            (n, each) for n, each in enumerate(versions, 1) if not each.time_us and each.has_failed == has_failed
+        ]
+        verdicts = [each.run.verdict.replace("_", " ") for _, each in untimed if each.run]
+        marks = style.points(
+            [each for _, each in untimed], [n for n, _ in untimed], [high] * len(untimed), verdicts, chosen
+        )
+        marks["marker"] |= {"symbol": symbol, "line": {"width": 0 if has_failed else 2}}
+        data += [marks, style.key(name, style.INK, symbol)] * bool(untimed)
+
+    names: Spec = {
+        "tickmode": "array",
+        "tickvals": list(range(1, len(versions) + 1)),
+        "ticktext": [style.label(e, chosen) for e in versions],
+    }
+    across = style.axis("", **names) if len(versions) <= style.MOST_BARS else style.axis("version, in order")
+    up = style.axis("time, µs", log=True, range=[math.log10(low), math.log10(high * 1.15)], visible=bool(known))
+    title = f"Timeline, {style.text(series.source, 60)}" if known else "Timeline: times need a GPU"
+    return style.figure(title, data, across | {"range": span, "showgrid": False}, up, 300 if known else 160)

@@ -1,0 +1,95 @@
+"""A study as the figures see it: its versions on one GPU, each with its colour, beside the reference."""
+
+import statistics
+from dataclasses import dataclass
+
+from ..evidence import Energy, Evidence, Profile
+from ..problem import Problem
+from ..records import Ceilings, Work
+from ..run import Run
+from ..worker.protocol import BASELINE_NAMES, REFERENCE
+
+# Okabe and Ito's, which stay apart under colour blindness, without the black and the yellow that one theme loses.
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#9a7fd1", "#a6a017")
+REFERENCE_COLOUR = "#8a8a8a"
+
+
+@dataclass(frozen=True)
+class Version:
+    """The reference is one too, with no `run`. The measurements may be a recording's."""
+
+    name: str
+    colour: str
+    run: Run | None
+    time_us: float | None
+    profile: Profile | None
+    energy: Energy | None
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.run and self.run.verdict not in ("correct", "untested"))
+
+
+@dataclass(frozen=True)
+class Series:
+    """`device` is empty if nothing was measured on a GPU."""
+
+    problem: Problem
+    device: str
+    is_recorded: bool
+    versions: tuple[Version, ...]
+    reference: Version
+    work: Work | None
+    ceilings: Ceilings | None
+    floor_us: float | None
+    compiled_us: float | None
+
+    @property
+    def everyone(self) -> tuple[Version, ...]:
+        return (*self.versions, self.reference)
+
+    @property
+    def source(self) -> str:
+        return f"recorded on {self.device}" if self.is_recorded else self.device
+
+    def named(self, name: str | None) -> Version | None:
+        return next((version for version in self.versions if version.name == name), None)
+
+    def remedy(self, call: str) -> str:
+        return f"Run {call}." if self.device and not self.is_recorded else f"On a GPU, run {call}."
+
+
+def of(problem: Problem, runs: list[Run], evidence: dict[str, Evidence]) -> Series:
+    """On the GPU that was used last. Without one, on that of the recordings."""
+    own = [run for run in runs if run.device != "cpu"]
+    measured = own or [run.recorded for run in runs if run.recorded]
+    device = measured[-1].device if measured else ""
+    measured = [run for run in measured if run.device == device]
+    newest = {run.name: run for run in runs if run.device == "cpu"} | {
+        run.name: run for run in own if run.device == device
+    }
+    versions = []
+    for number, name in enumerate(dict.fromkeys(run.name for run in runs)):  # a revision keeps its place and colour
+        if run := newest.get(name):
+            twin = run.recorded if run.recorded and run.recorded.device == device and not own else run
+            versions.append(Version(name, COLOURS[number % len(COLOURS)], run, twin.time_us, twin.profile, twin.energy))
+
+    def baseline_us(baseline: str) -> float | None:
+        times_us = [
+            run.reference_us for run in measured if run.reference_us and run.baseline == BASELINE_NAMES[baseline]
+        ]
+        return statistics.median(times_us) if times_us else None
+
+    known = evidence.get(problem.reference_key(device), Evidence())
+    counted = next((run for run in reversed(measured) if run.floor_us), None)
+    return Series(
+        problem=problem,
+        device=device,
+        is_recorded=bool(device and not own),
+        versions=tuple(versions),
+        reference=Version(REFERENCE.name, REFERENCE_COLOUR, None, baseline_us("eager"), known.profile, known.energy),
+        work=counted._record.work if counted else None,
+        ceilings=counted._record.ceilings if counted else None,
+        floor_us=counted.floor_us if counted else None,
+        compiled_us=known.compiled_us or baseline_us("compile"),
+    )

@@ -1,0 +1,152 @@
+"""What the calls that measure return: a table, notes on what is missing, and for searches a figure."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pandas
+
+from .. import stalls
+from ..evidence import Variant
+from ..run import Run
+from . import figures
+from .figures import searches
+from .figures.style import Spec
+from .rendering import page, printable
+from .series import Series
+
+# Below this share of the time between calls, the GPU was waiting for the host.
+_BUSY = 0.8
+
+
+class Measured:
+    """`notes` say what could not be measured, and how to get it."""
+
+    def __init__(self, title: str, context: str, rows: list[dict[str, Any]], notes: Sequence[str]) -> None:
+        self._title, self._context, self._rows = title, context, rows
+        self.notes: tuple[str, ...] = tuple(dict.fromkeys(notes))
+
+    def table(self) -> pandas.DataFrame:
+        return pandas.DataFrame(self._rows)
+
+    def __repr__(self) -> str:
+        table = [self.table().to_string(index=False, float_format="{:.4g}".format)] if self._rows else []
+        return printable(
+            "\n".join([f"{self._title}, {self._context}".rstrip(", "), *table, *(f"Note: {n}" for n in self.notes)])
+        )
+
+    def _repr_html_(self) -> str:
+        """Turned on its side, since there are more measures than versions."""
+        frame = self.table()
+        rows = [[name, *map(_cell, frame[name])] for name in frame.columns]
+        state = "correct" if rows and not self.notes else "untested"
+        heads = rows[0] if rows else []
+        return page(
+            "followup.html",
+            state=state,
+            title=self._title,
+            context=self._context,
+            heads=heads,
+            rows=rows[1:],
+            notes=self.notes,
+        )
+
+
+class _Search:
+    def __init__(self, rows: list[dict[str, Any]], draw: Callable[[], Spec]) -> None:
+        self._rows, self._draw = rows, draw
+
+    def table(self) -> pandas.DataFrame:
+        return pandas.DataFrame(self._rows)
+
+    def figure(self) -> figures.Figure:
+        return figures.of(self._draw())
+
+    def __repr__(self) -> str:
+        return printable(self.table().drop(columns="reason").to_string(index=False))
+
+    def _ipython_display_(self) -> None:
+        from IPython.display import display
+
+        display(self.figure(), *self._more())
+
+    def _more(self) -> list[object]:
+        return []
+
+
+class Tuning(_Search):
+    """`best` is the fastest correct variant's run; None if nothing was timed."""
+
+    def __init__(self, name: str, variants: Sequence[Variant], best: Run | None) -> None:
+        rows = [
+            {**each.defines, "verdict": each.verdict, "time_us": each.time_us, "reason": each.reason}
+            for each in variants
+        ]
+        super().__init__(rows, lambda: searches.tuning(name, variants))
+        self.best = best
+
+    def _more(self) -> list[object]:
+        note = "No variant was timed, so none is kept. That needs a GPU, and a correct variant."
+        return [self.best or Measured("Tuning", "", [], [note])]
+
+
+class Sweep(_Search):
+    def __init__(self, series: Series, results: Sequence[tuple[dict[str, Any], Run]]) -> None:
+        fields = ("name", "verdict", "time_us", "reference_us", "speedup", "share_of_floor", "reason")
+        rows = [point | {field: getattr(run, field) for field in fields} for point, run in results]
+        super().__init__(rows, lambda: searches.sweep(series, results))
+
+    def _more(self) -> list[object]:
+        untimed = [
+            {name: row[name] for name in row if row[name] is not None} for row in self._rows if not row["time_us"]
+        ]
+        return [pandas.DataFrame(untimed)] if untimed else []
+
+
+def of_profiles(series: Series, notes: list[str]) -> Measured:
+    rows = []
+    for version in series.everyone:
+        if (profile := version.profile) and profile.kernels:
+            foremost = stalls.foremost(profile.stalls)
+            rows.append(
+                {
+                    "name": version.name,
+                    "dram_bytes": profile.dram_bytes,
+                    "l2_bytes": sum(k.l2_bytes for k in profile.kernels),
+                }
+                | {f"{pipe.replace(' ', '_')}_flops": round(count) for pipe, count in profile.flops.items()}
+                | {rate: profile.mean(rate) for rate in ("occupancy", "l1_hit_rate", "l2_hit_rate")}
+                | {"coalescing": profile.accesses.coalescing, "bank_conflicts": profile.accesses.bank_conflicts}
+                | {"stall": foremost.name if foremost else None}
+            )
+    return Measured("Counters", series.source, rows, notes)
+
+
+def of_energies(series: Series, notes: list[str]) -> Measured:
+    rows, work = [], series.work
+    for version in series.everyone:
+        if energy := version.energy:
+            rows.append(
+                {
+                    "name": version.name,
+                    "energy_mj": energy.energy_mj,
+                    "low_mj": energy.interval_mj[0],
+                    "high_mj": energy.interval_mj[1],
+                    "above_idle_mj": energy.above_idle_mj,
+                    "power_w": energy.power_w,
+                    "pj_per_flop": 1e9 * energy.energy_mj / work.flops if work and work.flops else None,
+                    "pj_per_byte": 1e9 * energy.energy_mj / work.compulsory_bytes
+                    if work and work.compulsory_bytes
+                    else None,
+                }
+            )
+            if version.time_us and version.time_us < _BUSY * energy.call_us:
+                notes.append(
+                    f"The host cannot launch {version.name} as fast as the GPU runs it. Compare the energy above idle."
+                )
+    return Measured("Energy", series.source, rows, notes)
+
+
+def _cell(value: Any) -> str:
+    if pandas.isna(value):
+        return ""
+    return value if isinstance(value, str) else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
