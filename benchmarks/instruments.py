@@ -62,17 +62,14 @@ def counts(results: str) -> None:
 
 
 def energy(results: str) -> None:
-    for problem, sizes in (("softmax", {"rows": 1280}), ("matmul", {})):
+    for problem, sizes, cells in (("softmax", {"rows": 1536}, [notebook.edited_cell()]), ("matmul", {}, [])):
         study = wb.Study(problem, sizes, results=results)
-        time_us, found = study.run(ITSELF, "itself").time_us, []
-        for seconds in (1.5, 10):
-            study.measure_energy(again=True, seconds=seconds)
-            found.append((study["itself"].energy, study._series().reference.energy))
-        for short, long in zip(*found, strict=True):
-            print(
-                f"{problem}, {time_us:.0f} us: 1.5 s differs from 10 s by {short.energy_mj / long.energy_mj - 1:+.1%}"
-            )
-            print(f"  {short}\n  {long}")
+        for cell in cells:
+            study.run(cell)
+        brief, long = (study.measure_energy(again=True, seconds=each).table().set_index("name") for each in (1.5, 10))
+        print(f"{problem}, in 1.5 s:\n{brief.to_string()}\nin 10 s:\n{long.to_string()}")
+        for name, difference in (brief.energy_mj / long.energy_mj - 1).items():
+            print(f"{problem}, {name}, {long.call_us[name]:.0f} us: 1.5 s differs from 10 s by {difference:+.1%}")
 
 
 def profiling(results: str) -> None:
@@ -82,15 +79,15 @@ def profiling(results: str) -> None:
     time.sleep(notebook.TYPING_S)
     started = time.perf_counter()
     count = len(study.profile().table())
-    ours_s, started = time.perf_counter() - started, time.perf_counter()
+    print(f"Five versions and the reference, {count} profiles: {time.perf_counter() - started:.1f} s")
+    started = time.perf_counter()
     for cell in cells:
         code = (
             f"import torch, workbench; workbench.cuda({cell!r}).forward(None, torch.rand(16384, 4096, device='cuda'))"
         )
         options = ["--set", "full", "--clock-control", "none", "-k", "regex:softmax", "-f", "-o", Path(results, "full")]
         subprocess.run([outside.find("ncu"), *options, sys.executable, "-c", code], check=True, capture_output=True)
-    print(f"Five versions and the reference, {count} profiles: {ours_s:.1f} s")
-    print(f"ncu --set full on each of the five: {time.perf_counter() - started:.1f} s")
+        print(f"ncu --set full on {cells.index(cell) + 1} of them: {time.perf_counter() - started:.1f} s")
 
 
 def main() -> None:

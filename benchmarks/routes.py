@@ -93,7 +93,7 @@ def host_us(models: list[Callable[..., Any]], inputs: list[Any]) -> list[float]:
     """Each call starts on an idle GPU, so that a full queue cannot make it wait."""
     samples_us: list[list[float]] = [[], []]
     deadline = time.perf_counter() + 0.3
-    while time.perf_counter() < deadline or len(samples_us[0]) < 10:
+    while time.perf_counter() < deadline or len(samples_us[0]) < 60:
         for side in (0, 1, 1, 0):
             torch.cuda.synchronize()
             before = time.perf_counter()

@@ -30,6 +30,7 @@ def test_each_stall_comes_first_on_its_line_with_its_advice(open_study):
         run, line = study[name], KERNELS[: KERNELS.index(f"// waits: {name}")].count("\n") + 1
         hottest = max(run.profile.kernels[0].lines, key=lambda each: sum(each.stalls.values()))
         assert stalls.foremost(run.profile.stalls) == stalls.foremost(hottest.stalls) == kind
+        assert set(run.profile.flops) == {"fp32"}
         assert (hottest.line, run.advice[0].line, run.advice[0].topic) == (line, line, topic)
 
 
@@ -53,6 +54,13 @@ def test_energy_is_measured_once_for_each_version_and_the_reference(open_study):
         0 < energy.above_idle_mj < energy.energy_mj and energy.interval_mj[0] < energy.energy_mj < energy.interval_mj[1]
     )
     assert study.measure_energy().table().set_index("name").equals(table)
+
+
+def test_short_calls_run_back_to_back_and_one_that_waits_is_still_measured(study):
+    study.run(SOFTMAX_CELL, "short")
+    study.run(module("x.sum().item()\nreturn x.softmax(1)"), "waits")
+    notes = study.measure_energy(seconds=0.8).notes
+    assert study["short"].energy.call_us < 1.25 * study["short"].time_us and study["waits"].energy, notes
 
 
 def test_tuning_keeps_the_fastest_correct_variant(study):

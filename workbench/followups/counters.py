@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .. import inspection
 from ..build.symbols import kernel_name, plain_name
 from ..evidence import Accesses, KernelProfile, LineProfile, Profile, summed
 from ..records import Record
@@ -25,6 +24,9 @@ _SCALAR = r"smsp__sass_thread_inst_executed_op_([fhd])(add|mul|fma)_pred_on\.sum
 _TENSOR = r"sm__ops_path_tensor_src_([a-z]+\d+).*\.sum$"
 _STALL = r"smsp__average_warps_issue_stalled_(.*)_per_issue_active\.ratio"
 _SAMPLED = r"smsp__pcsamp_warps_issue_stalled_(\w+)(?<!_not_issued)$"
+
+# The compiler loads constants by way of the idle fp16 pipe. That is no arithmetic.
+_CONSTANT = re.compile(r"HFMA2\S*\s+R\d+,\s*-RZ,\s*RZ")
 
 _ACCESSES = [
     f"memory_{name}{ideal}"
@@ -47,9 +49,10 @@ _INSTRUCTION_BYTES = 16
 _MOST_SASS_A_LINE = 200
 
 Place = tuple[str | None, int | None]
+Code = dict[str, list[tuple[Place, str]]]  # the instructions of each kernel, by its symbol
 
 
-def profiles(report: Any, records: Sequence[Record | None]) -> dict[int, Profile]:
+def profiles(report: Any, records: Sequence[Record | None], codes: Sequence[Code]) -> dict[int, Profile]:
     """By the number of the NVTX range in which each was called. None stands for the reference."""
     launches = collections.defaultdict[int, dict[str, list[Any]]](lambda: collections.defaultdict(list))
     for group in map(report.range_by_idx, range(report.num_ranges())):
@@ -59,11 +62,10 @@ def profiles(report: Any, records: Sequence[Record | None]) -> dict[int, Profile
             ranges = (name for domain in domains for name in domain.start_end_ranges())
             if number := next((found[1] for name in ranges if (found := re.fullmatch(r"workbench (\d+)", name))), None):
                 launches[int(number)][action.name(action.NameBase_MANGLED)].append(action)
-    return {number: _profile(by_symbol, records[number]) for number, by_symbol in launches.items()}
+    return {number: _profile(by_symbol, records[number], codes[number]) for number, by_symbol in launches.items()}
 
 
-def _profile(by_symbol: dict[str, list[Any]], record: Record | None) -> Profile:
-    code = inspection.instructions(record) if record else {}
+def _profile(by_symbol: dict[str, list[Any]], record: Record | None, code: Code) -> Profile:
     own = record.own_kernels if record else set()
     return Profile(tuple(_kernel(symbol, actions, code.get(symbol), own) for symbol, actions in by_symbol.items()))
 
@@ -114,6 +116,10 @@ def _flops(action: Any) -> dict[str, float]:
         flops[{"f": "fp32", "d": "fp64", "h": "fp16"}[width]] += (
             count * (1 + (operation == "fma")) * (1 + (width == "h"))
         )
+    if flops["fp16"]:
+        executed = _by_instruction(action, "thread_inst_executed_true")
+        texts = ((action.sass_by_pc(_start(action) + at * _INSTRUCTION_BYTES), count) for at, count in executed)
+        flops["fp16"] = max(flops["fp16"] - 4 * sum(count for text, count in texts if _CONSTANT.search(text)), 0)
     for kind, count in _matching(action, _TENSOR):  # the longer names are parts of the shorter
         flops[f"{kind} tensor"] = max(flops[f"{kind} tensor"], count)
     return flops

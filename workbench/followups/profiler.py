@@ -5,9 +5,11 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from .. import inspection
 from ..build import process
 from ..evidence import Profile
 from ..records import Record
@@ -34,7 +36,8 @@ def profile(jobs: Sequence[Job], records: Sequence[Record | None]) -> list[Profi
     """For each, its profile or why it has none. The reference has no record. Raises Unavailable."""
     if not (program := outside.find("ncu")):
         raise Unavailable(f"Counters need Nsight Compute, and ncu was not found. {_INSTALL}")
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as meanwhile:
+        codes = meanwhile.map(lambda record: inspection.instructions(record) if record else {}, records)
         folder, report = Path(scratch, "calls"), Path(scratch, "report.ncu-rep")
         tool = [str(program), *_OPTIONS, "--target-processes=application-only", *counters.OPTIONS, f"--export={report}"]
         try:
@@ -48,7 +51,8 @@ def profile(jobs: Sequence[Job], records: Sequence[Record | None]) -> list[Profi
             raise Unavailable(_NO_PERMISSION)
         if errors and not report.exists():
             raise Unavailable(f"Nsight Compute failed: {without_folders(errors[0])}")
-        found = counters.profiles(_reader(program).load_report(str(report)), records) if report.exists() else {}
+        loaded = _reader(program).load_report(str(report)) if report.exists() else None
+        found = counters.profiles(loaded, records, list(codes)) if loaded else {}
         troubles = [outside.outcome(folder, number) for number in range(len(jobs))]
     ended = without_folders(errors[0]) if errors else "The process ended before it was profiled."
     return [

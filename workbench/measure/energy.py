@@ -20,7 +20,8 @@ import torch
 
 from ..evidence import Energy
 from ..records import Stop, Verdict
-from . import surroundings
+from . import replay, surroundings
+from .threads import Observer
 
 # The first ticks hold energy from before the work began.
 SKIPPED_TICKS = 2
@@ -32,6 +33,9 @@ _SILENCE_S = 5.0
 
 # Calls are queued in batches of about this long, a few ahead, so that the GPU never runs dry.
 _BATCH_S, _BATCHES_AHEAD = 0.004, 3
+
+# Python cannot keep up with calls so short that a batch holds more, and the energy would be mostly that of waiting.
+_MOST_PLAIN_CALLS = 8
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,7 @@ class Meter:
 
     def __init__(self) -> None:
         self._gpu, self._is_done, self._edges = surroundings.handle(), threading.Event(), list[Edge]()
-        self._thread, self._started = threading.Thread(target=self._watch, daemon=True), time.perf_counter()
+        self._thread, self._started = Observer(target=self._watch, daemon=True), time.perf_counter()
         try:
             self._last = pynvml.nvmlDeviceGetTotalEnergyConsumption(self._gpu) if self._gpu else None
         except pynvml.NVMLError:
@@ -93,8 +97,9 @@ def idle_power_w() -> float:
     return _power_w(meter.edges)
 
 
-def measure(call: Callable[[], object], budget_s: float, idle_w: float) -> Energy:
+def measure(call: Callable[[], object], budget_s: float, idle_w: float, may_replay: bool) -> Energy:
     batch = _batch_size(call)
+    replayed = replay.of(call, batch) if may_replay and batch > _MOST_PLAIN_CALLS else None
     queued, moments, counts = collections.deque[torch.cuda.Event](), [time.perf_counter()], [0]
 
     def await_one() -> None:
@@ -104,8 +109,8 @@ def measure(call: Callable[[], object], budget_s: float, idle_w: float) -> Energ
 
     with Meter() as meter:
         while not (meter.has_enough(budget_s) and len(counts) > 1):
-            for _ in range(batch):
-                call()
+            for work in [replayed] if replayed else [call] * batch:
+                work()
             queued.append(torch.cuda.current_stream().record_event())
             while queued and (len(queued) > _BATCHES_AHEAD or queued[0].query()):
                 await_one()
@@ -123,11 +128,13 @@ def measure(call: Callable[[], object], budget_s: float, idle_w: float) -> Energ
 
 
 def _batch_size(call: Callable[[], object]) -> int:
-    for _ in range(2):  # the first call loads its kernels
+    def once_s() -> float:
         started = time.perf_counter()
         call()
         torch.cuda.synchronize()
-    return math.ceil(_BATCH_S / (time.perf_counter() - started))
+        return time.perf_counter() - started
+
+    return math.ceil(_BATCH_S / min(once_s() for _ in range(3)))  # the first call loads its kernels
 
 
 def _power_w(edges: list[Edge]) -> float:

@@ -26,7 +26,8 @@ def verdict(pairs: list[Pair], case_for: Callable[[int], Case], precision: str) 
         if case.unusable or _is_right(ours.get(path), wanted[path], rms, expected.allowance(precision)):
             continue
         earlier = (pair.samples[0] for pair in pairs if pair is not suspect)
-        is_stale = path in ours and any(path in each and torch.equal(each[path], ours[path]) for each in earlier)
+        is_repeated = path in ours and any(path in each and torch.equal(each[path], ours[path]) for each in earlier)
+        is_stale = is_repeated and bool((ours[path] != ours[path][:1]).any())  # a constant is no earlier result
         reason = (
             f"It passed the check, but while it was timed its {path} was wrong in call {pairs.index(suspect) + 1} of "
             f"{len(pairs)}. The inputs have new values in each call, at the same addresses. Look for a cached result, "

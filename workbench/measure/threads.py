@@ -14,6 +14,10 @@ _POLL_S = 50e-6
 _IDLE = {("threading.py", "wait"), ("thread.py", "_worker"), ("selectors.py", "select"), ("pool.py", "worker")}
 
 
+class Observer(threading.Thread):
+    """One of our own, which no call waits for."""
+
+
 class Threads:
     """Those that exist when it is made are not the candidate's."""
 
@@ -22,7 +26,7 @@ class Threads:
 
     def wait(self) -> None:
         deadline = time.perf_counter() + PATIENCE_S
-        while others := [thread for thread in threading.enumerate() if thread not in self._residents]:
+        while others := [t for t in threading.enumerate() if t not in self._residents and type(t) is not Observer]:
             time.sleep(_POLL_S)  # lets a thread that has just been given work take it up
             if not (busy := [thread for thread in others if _is_busy(thread)]):
                 return

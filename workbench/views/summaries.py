@@ -133,6 +133,7 @@ def of_energies(series: Series, notes: list[str]) -> Measured:
                     "high_mj": energy.interval_mj[1],
                     "above_idle_mj": energy.above_idle_mj,
                     "power_w": energy.power_w,
+                    "call_us": energy.call_us,
                     "pj_per_flop": 1e9 * energy.energy_mj / work.flops if work and work.flops else None,
                     "pj_per_byte": 1e9 * energy.energy_mj / work.compulsory_bytes
                     if work and work.compulsory_bytes

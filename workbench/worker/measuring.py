@@ -57,8 +57,10 @@ def measure_energy(contender: Contender, job: Job, bench: Bench, link: Link) -> 
     is_reference = job.candidate == REFERENCE
     call = functools.partial(contender.call, bench.reference.draw(1), bench.baseline if is_reference else None)
     idle_w = energy.idle_power_w() if job.idle_w is None else job.idle_w
+    # C++ launchers mostly use the default stream. During a capture they would run, on inputs that were never computed.
+    may_replay = all(build.route == "nvcc" for build in link.builds)
     with (bench.reference.flags if is_reference else Flags.current()).applied():
-        link.send(energy.measure(call, job.energy_s, idle_w))
+        link.send(energy.measure(call, job.energy_s, idle_w, may_replay))
     bench.gpu.surroundings.look()
     for warning in bench.gpu.surroundings.warnings():
         link.note(warning)

@@ -1,0 +1,34 @@
+"""Many calls as one CUDA graph, which the GPU runs without waiting for the host."""
+
+import collections
+import warnings
+from collections.abc import Callable
+
+import torch
+
+from . import launches
+
+
+def of(call: Callable[[], object], count: int) -> Callable[[], None] | None:
+    """None unless the graph launches just what the calls would: a capture misses work on other streams."""
+    graph, stream, once = torch.cuda.CUDAGraph(), torch.cuda.Stream(), launches.in_order(call)
+    try:
+        with torch.cuda.stream(stream), warnings.catch_warnings(action="ignore"):
+            call()  # cuBLAS makes a workspace for each stream, which it cannot do in a capture
+            torch.cuda.synchronize()
+            graph.capture_begin(capture_error_mode="thread_local")
+            try:
+                for _ in range(count):
+                    call()
+            finally:
+                graph.capture_end()
+    except Exception:  # as when a call waits for a result
+        return None
+    return graph.replay if once and _kernels(launches.in_order(graph.replay) or []) == _kernels(once * count) else None
+
+
+def _kernels(listed: list[tuple[str, float]]) -> collections.Counter[str]:
+    """A graph has its own means, and names, for copies and fills."""
+    return collections.Counter(
+        "memory" if name.lower().startswith(("memcpy", "memset")) else name for name, _ in listed
+    )
