@@ -1,88 +1,85 @@
-"""The card in real JupyterLab, in Chromium. Set WORKBENCH_SCREENSHOTS to a folder to keep pictures of it."""
+"""The card and the dashboard in real JupyterLab, in Chromium."""
 
-import os
-import shutil
-import socket
-import subprocess
-import sys
-import time
-from pathlib import Path
-
-import nbformat
 import pytest
 
+import lab
 from sources import module, softmax_cell_with
 
-sync_api = pytest.importorskip("playwright.sync_api")
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on PATH")
+expect = pytest.importorskip("playwright.sync_api").expect
+pytestmark = pytest.mark.skipif(not lab.CHROMIUM, reason="needs Chromium on PATH")
 
 MARKUP = "<img src=x onerror=window.injected=1> $a$"
-CELLS = [
-    "import workbench as wb\nstudy = wb.Study('softmax', {'rows': 64})",
-    "%%cuda typo\n" + softmax_cell_with("y[0] = missing;"),
-    "%%cuda compiled\n" + softmax_cell_with("int unused;"),
-    f"%%candidate '{MARKUP}'\n" + module(f"print({MARKUP!r})\nreturn x.softmax(1)"),
-    "%%candidate wrong\n" + module("return x.abs().softmax(1)"),
-    "%%candidate endless\n" + module("while True: pass"),
-]
+VIEWS = [".wb-timeline", ".wb-roofline", ".wb-stalls", ".wb-energy", ".wb-pareto", ".wb-comparison", ".wb-source"]
 
 
-@pytest.fixture
-def lab(tmp_path):
-    nbformat.write(
-        nbformat.v4.new_notebook(
-            cells=list(map(nbformat.v4.new_code_cell, CELLS)),
-            metadata={"kernelspec": {"name": "python3", "display_name": "Python 3"}},
-        ),
-        tmp_path / "cards.ipynb",
-    )
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    options = [f"--port={port}", "--ip=127.0.0.1", "--IdentityProvider.token=test", "--no-browser", "--allow-root"]
-    options += ["--expose-app-in-browser", "--LabApp.news_url=None", "--LabApp.extension_manager=readonly"]
-    options += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
-    private = {name: str(tmp_path / name) for name in ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR")}
-    with subprocess.Popen(
-        [sys.executable, "-m", "jupyterlab", *options], cwd=tmp_path, env=os.environ | private
-    ) as server:
-        try:
-            while server.poll() is None and socket.socket().connect_ex(("127.0.0.1", port)):
-                time.sleep(0.2)
-            yield f"http://127.0.0.1:{port}/lab/tree/cards.ipynb?token=test"
-        finally:
-            server.terminate()
-
-
-def command(page, name, **arguments):
-    page.evaluate("([name, args]) => { window.jupyterapp.commands.execute(name, args) }", [name, arguments])
-
-
-def photograph(page, name):
-    if folder := os.environ.get("WORKBENCH_SCREENSHOTS"):
-        page.wait_for_timeout(2000)
-        page.screenshot(path=Path(folder) / f"{name}.png")
-
-
-def test_cards_progress_and_the_stop_button(lab):
-    sync_api.expect.set_options(timeout=90_000)
-    with sync_api.sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM)
-        page = browser.new_page(viewport={"width": 1300, "height": 2300})
-        page.goto(lab)
-        session = "window.jupyterapp?.shell.currentWidget?.sessionContext"
-        page.wait_for_function(f"{session}?.isReady && {session}.kernelDisplayStatus == 'idle'", timeout=90_000)
-        command(page, "notebook:run-all-cells")
+def test_cards_progress_and_the_stop_button(tmp_path):
+    cells = [
+        "import workbench as wb\nstudy = wb.Study('softmax', {'rows': 64})",
+        "%%cuda typo\n" + softmax_cell_with("y[0] = missing;"),
+        "%%cuda compiled\n" + softmax_cell_with("int unused;"),
+        f"%%candidate '{MARKUP}'\n" + module(f"print({MARKUP!r})\nreturn x.softmax(1)"),
+        "%%candidate wrong\n" + module("return x.abs().softmax(1)"),
+        "%%candidate endless\n" + module("while True: pass"),
+    ]
+    with lab.opened(tmp_path, cells) as page:
+        lab.command(page, "notebook:run-all-cells")
         cards = page.locator(".wb-card")
-        sync_api.expect(cards.nth(4)).to_contain_text("Checking")
-        sync_api.expect(cards.nth(0)).to_contain_text("Error on line 4")
-        sync_api.expect(cards.nth(1)).to_contain_text("Registers")
-        sync_api.expect(cards.nth(3)).to_contain_text("incorrect")
+        expect(cards.nth(4)).to_contain_text("Checking")
+        expect(cards.nth(0)).to_contain_text("Error on line 4")
+        expect(cards.nth(1)).to_contain_text("Registers")
+        expect(cards.nth(3)).to_contain_text("incorrect")
         cards.nth(3).get_by_text("Details").click()
-        photograph(page, "light")
+        lab.photograph(page, "light")
         assert cards.nth(2).inner_text().count(MARKUP) == 2 and page.evaluate("window.injected") is None
-        command(page, "apputils:change-theme", theme="JupyterLab Dark")
-        photograph(page, "dark")
-        command(page, "notebook:interrupt-kernel")
-        sync_api.expect(page.get_by_text("KeyboardInterrupt").first).to_be_visible()
-        sync_api.expect(cards).to_have_count(4)
+        lab.command(page, "apputils:change-theme", theme="JupyterLab Dark")
+        lab.photograph(page, "dark")
+        lab.command(page, "notebook:interrupt-kernel")
+        expect(page.get_by_text("KeyboardInterrupt").first).to_be_visible()
+        expect(cards).to_have_count(4)
+
+
+def test_choosing_a_version_changes_every_view_of_a_recording(tmp_path):
+    with lab.opened(tmp_path, ["import workbench as wb\nwb.Study('softmax').recorded().dashboard()"]) as page:
+        errors = []
+        page.on("pageerror", lambda error: errors.append(error))
+        lab.command(page, "notebook:run-all-cells")
+        expect(page.locator(".wb-pareto .point").first).to_be_visible()
+        name = page.locator(".wb-dashboard .wb-name").first
+        expect(name).to_have_text("row-in-registers")
+
+        def looks():
+            marks = "view => [...view.querySelectorAll('.point, .point path')].map(mark => mark.style.opacity)"
+            return [(page.locator(view).inner_text(), page.locator(view).evaluate(marks)) for view in VIEWS]
+
+        before = looks()
+        page.get_by_label("Version").select_option("block-per-row")
+        expect(name).to_have_text("block-per-row")
+        expect(page.locator(".wb-comparison")).to_contain_text("thread-per-row")
+        assert [view for view, old, new in zip(VIEWS, before, looks(), strict=True) if old == new] == []
+        lab.photograph(page, "dashboard-light")
+
+        page.locator(".wb-timeline .point").first.click(force=True)
+        expect(name).to_have_text("thread-per-row")
+        expect(page.locator(".wb-source")).to_contain_text("8× sectors")
+        lab.command(page, "apputils:change-theme", theme="JupyterLab Dark")
+        lab.photograph(page, "dashboard-dark")
+        assert not errors
+
+
+def test_the_dashboard_follows_new_runs_and_says_what_is_missing(tmp_path):
+    strided = f"y[(size_t)blockIdx.x * cols + 64 * threadIdx.x] = 0; __syncwarp();  // {MARKUP}"
+    cells = [
+        "import workbench as wb\nstudy = wb.Study('softmax', {'rows': 32}, emulate=True)\nstudy.dashboard()",
+        f"%%cuda '{MARKUP}'\n" + softmax_cell_with(strided),
+    ]
+    with lab.opened(tmp_path, cells) as page:
+        lab.command(page, "notebook:run-all-cells")
+        board = page.locator(".wb-dashboard")
+        expect(board.locator(".wb-source")).to_contain_text("modelled: 32 sectors")
+        expect(board.locator(".wb-stalls")).to_contain_text("<img src=x")
+        board.get_by_role("button", name="Profile").click()
+        expect(board).to_contain_text("Counters need a GPU")
+        board.get_by_role("button", name="Disassemble").click()
+        expect(board.locator(".wb-source")).to_contain_text("STG")
+        lab.photograph(page, "dashboard-without-gpu")
+        assert page.evaluate("window.injected") is None

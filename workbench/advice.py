@@ -54,20 +54,14 @@ def of(record: Record, profile: Profile | None, share_of_floor: float | None) ->
 def _of_the_whole(record: Record, profile: Profile | None, share_of_floor: float | None) -> Iterator[Weighted]:
     if share_of_floor and SATURATED <= share_of_floor <= 1:
         evidence = f"It reaches {share_of_floor:.0%} of the floor."
-        yield (
-            1,
-            Advice(
-                "near the floor", evidence, "Little is left here. Fuse it with its neighbours, or use a smaller type."
-            ),
-        )
+        suggestion = "Little is left here. Fuse it with its neighbours, or use a smaller type."
+        yield 1, Advice("near the floor", evidence, suggestion)
     launches = record.activity.launches if record.activity else ()
     library_share = sum(e.time_us for e in launches if not e.is_own) / (sum(e.time_us for e in launches) or 1)
     if library_share > 0.5 and any(launch.is_own for launch in launches):
         evidence = f"Libraries' kernels take {library_share:.0%} of the time."
-        yield (
-            library_share,
-            Advice("libraries", evidence, "Tuning yours can gain only the rest. Fuse or replace theirs."),
-        )
+        suggestion = "Tuning yours can gain only the rest. Fuse or replace theirs."
+        yield library_share, Advice("libraries", evidence, suggestion)
     if profile and record.work and record.ceilings and record.work.compulsory_bytes and profile.time_us:
         multiple = profile.dram_bytes / record.work.compulsory_bytes
         busy = profile.dram_bytes / profile.time_us * 1e6 / record.ceilings.dram_bytes_per_s
@@ -110,7 +104,7 @@ def _of_a_kernel(kernel: KernelProfile, record: Record) -> Iterator[Weighted]:
     elif on_global > 0.25 and record.ceilings and (busy := rate / record.ceilings.dram_bytes_per_s) < SATURATED:
         evidence = f"{waits(on_global, 'global memory')} Yet DRAM runs at {busy:.0%} of its ceiling."
         suggestion = "Keep more loads in flight: load 16 bytes at a time, and issue several before using the first."
-        yield on_global * (1 - busy), _at(_awaited(kernel, stalls.GLOBAL), "memory latency", evidence, suggestion)
+        yield min(on_global, 1 - busy), _at(_awaited(kernel, stalls.GLOBAL), "memory latency", evidence, suggestion)
 
     if shares[stalls.BARRIER] > 0.15:
         suggestion = (
@@ -132,19 +126,11 @@ def _of_a_kernel(kernel: KernelProfile, record: Record) -> Iterator[Weighted]:
 def _modelled(record: Record) -> Iterator[Weighted]:
     for counts in record.emulation.traffic if record.emulation else ():
         if counts.sectors and counts.ideal_sectors:
-            multiple, topic, unit, suggestion = (
-                counts.sectors / counts.ideal_sectors,
-                "uncoalesced access",
-                "sectors",
-                _COALESCE,
-            )
+            multiple = counts.sectors / counts.ideal_sectors
+            topic, unit, suggestion = "uncoalesced access", "sectors", _COALESCE
         else:
-            multiple, topic, unit, suggestion = (
-                1 + (counts.bank_conflicts or 0) / counts.requests,
-                "bank conflicts",
-                "passes",
-                _PAD,
-            )
+            multiple = 1 + (counts.bank_conflicts or 0) / counts.requests
+            topic, unit, suggestion = "bank conflicts", "passes", _PAD
         if multiple > WASTE_MULTIPLE:
             evidence = f"Modelled, not measured: this {counts.access} takes {multiple:.3g} times the {unit} it needs."
             yield 1 - 1 / multiple, Advice(topic, evidence, suggestion, counts.line, counts.file)

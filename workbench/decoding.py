@@ -4,42 +4,67 @@ import dataclasses
 import functools
 import types
 import typing
+from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
 T = TypeVar("T")
 
-_hints = functools.cache(typing.get_type_hints)
+# Takes a value, and the name of its field for the message.
+Decoder = Callable[[Any, str], Any]
 
 
 def decode(kind: type[T], value: Any) -> T:
     """Raises ValueError, naming the field, where `value` does not have the shape of `kind`."""
-    return typing.cast(T, _decode(kind, value, kind.__name__.lower()))
+    return typing.cast(T, _decoder(typing.cast(Any, kind))(value, kind.__name__.lower()))
 
 
-def _decode(kind: Any, value: Any, where: str) -> Any:
+@functools.cache
+def _decoder(kind: Any) -> Decoder:
+    """Annotations are read once, not for each of the many values in a large study."""
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
-    if kind is Any or (origin is Literal and value in parts):
-        return value
+    if kind is Any:
+        return lambda value, _: value
+    if origin is Literal:
+        return lambda value, where: value if value in parts else _refuse(where)
     if origin in (types.UnionType, typing.Union):  # records use unions only as `X | None`
-        return None if value is None else _decode(parts[0], value, where)
-    if origin is tuple and isinstance(value, list):
-        kinds = parts[:1] * len(value) if parts[-1] is Ellipsis else parts
-        if len(kinds) == len(value):
-            return tuple(_decode(part, item, where) for part, item in zip(kinds, value, strict=True))
-    if origin is dict and isinstance(value, dict):
-        return {key: _decode(parts[1], item, f"{where}.{key}") for key, item in value.items()}
-    if dataclasses.is_dataclass(kind) and isinstance(value, dict):
-        return _decode_fields(kind, value, where)
-    if type(value) is kind or (kind is float and type(value) is int):
-        return value
+        present = _decoder(parts[0])
+        return lambda value, where: None if value is None else present(value, where)
+    if origin is tuple:
+        return _of_tuple([_decoder(part) for part in parts if part is not Ellipsis], parts[-1] is Ellipsis)
+    if origin is dict:
+        item = _decoder(parts[1])
+        return lambda value, where: (
+            {key: item(each, where) for key, each in value.items()} if type(value) is dict else _refuse(where)
+        )
+    if dataclasses.is_dataclass(kind):
+        return _of_fields(kind)
+    allowed = (float, int) if kind is float else (kind,)
+    return lambda value, where: value if type(value) in allowed else _refuse(where)
+
+
+def _of_tuple(items: list[Decoder], is_open: bool) -> Decoder:
+    def decoded(value: Any, where: str) -> Any:
+        if type(value) is not list or not (is_open or len(value) == len(items)):
+            _refuse(where)
+        decoders = items * len(value) if is_open else items
+        return tuple([item(each, where) for item, each in zip(decoders, value, strict=True)])
+
+    return decoded
+
+
+def _of_fields(kind: Any) -> Decoder:
+    decoders = {name: _decoder(hint) for name, hint in typing.get_type_hints(kind).items()}
+    required = {field.name for field in dataclasses.fields(kind) if field.default is field.default_factory}  # MISSING
+
+    def decoded(value: Any, where: str) -> Any:
+        if type(value) is not dict:
+            _refuse(where)
+        if missing := required - value.keys():
+            raise ValueError(f"{where}.{min(missing)} is missing")
+        return kind(**{name: each(value[name], f"{where}.{name}") for name, each in decoders.items() if name in value})
+
+    return decoded
+
+
+def _refuse(where: str) -> typing.NoReturn:
     raise ValueError(f"{where} has the wrong type")
-
-
-def _decode_fields(kind: Any, value: dict[str, Any], where: str) -> Any:
-    fields = {}
-    for field in dataclasses.fields(kind):
-        if field.name in value:
-            fields[field.name] = _decode(_hints(kind)[field.name], value[field.name], f"{where}.{field.name}")
-        elif field.default is field.default_factory:  # both are MISSING
-            raise ValueError(f"{where}.{field.name} is missing")
-    return kind(**fields)

@@ -149,8 +149,8 @@ class Evidence:
     tuning: tuple[Variant, ...] | None = None
     compiled_us: float | None = None
 
-    def with_newer(self, newer: "Evidence") -> "Evidence":
-        return replace(self, **{name: part for name, part in vars(newer).items() if part is not None})
+    def with_newer(self, newer: "Evidence | None") -> "Evidence":
+        return replace(self, **{name: part for name, part in vars(newer or self).items() if part is not None})
 
 
 @dataclass(frozen=True)

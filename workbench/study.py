@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     import pandas
 
     from .views.dashboard import Dashboard
-    from .views.figures import Figure
+    from .views.figures.paper import Figure
     from .views.series import Series
     from .views.summaries import Measured, Sweep, Tuning
     from .worker.transcript import Progress
@@ -245,12 +245,14 @@ class Study:
     def _series(self) -> "Series":
         from .views import series
 
-        return series.of(self._problem, self._runs(), self._evidence())
+        evidence = self._evidence()
+        return series.of(self._problem, self._runs(evidence), evidence)
 
     def _figure(self, kind: str, version: str | None, **options: bool) -> "Figure":
-        from .views import figures
+        from .views.figures import KINDS
+        from .views.figures.paper import Figure
 
-        return figures.draw(kind, self._series(), None if version is None else self[version].name, **options)
+        return Figure(KINDS[kind](self._series(), [] if version is None else [self[version].name], **options))
 
     def _latest(self) -> dict[str, Run]:
         return {run.name: run for run in self._runs()}
@@ -297,22 +299,31 @@ class Study:
         series, everything = self._problem.series, self._store.records() + self._unsaved
         return sorted((r for r in everything if r.problem and r.problem.series == series), key=lambda r: r.created)
 
-    def _runs(self) -> list[Run]:
-        runs, last_timed = [], dict[str, Record]()
+    def _runs(self, evidence: dict[str, Evidence] | None = None) -> list[Run]:
+        runs, last_timed, last = [], dict[str, Record](), dict[str, Run]()
         revisions, recorded = collections.Counter[str](), self._recordings()
-        evidence = self._evidence()
+        evidence = evidence or self._evidence()
         for record in self._records():
             revisions[record.candidate.name] += 1
             revision, previous = revisions[record.candidate.name], last_timed.get(record.device)
             match = recordings.match(record, recorded)
             twin = Run(match, evidence=evidence.get(match.created)) if match else None
-            runs.append(Run(record, revision, previous, twin, evidence.get(record.created), self))
+            known = _inherited(record, last.get(record.candidate.name)).with_newer(evidence.get(record.created))
+            last[record.candidate.name] = run = Run(record, revision, previous, twin, known, self)
+            runs.append(run)
             if record.timing:
                 last_timed[record.device] = record
         return runs
 
     def _newest(self) -> list[Run]:
         return list({(run.name, run.device): run for run in self._runs()}.values())
+
+
+def _inherited(record: Record, before: Run | None) -> Evidence:
+    """Running a cell again, unchanged, does not lose its counters and its energy."""
+    if before and (before._record.candidate, before._record.conditions) == (record.candidate, record.conditions):
+        return Evidence(profile=before.profile, energy=before.energy) if record.timing else Evidence()
+    return Evidence()
 
 
 def _in_notebook() -> bool:

@@ -22,13 +22,7 @@ def duration(time_us: float) -> str:
 
 
 def joules(energy_mj: float) -> str:
-    return (
-        f"{energy_mj / 1e3:.3f} J"
-        if energy_mj >= 1e3
-        else f"{energy_mj:.3g} mJ"
-        if energy_mj < 100
-        else f"{energy_mj:.0f} mJ"
-    )
+    return f"{energy_mj / 1e3:.3g} J" if energy_mj >= 999.5 else f"{energy_mj:.3g} mJ"
 
 
 def size(size_bytes: float) -> str:

@@ -8,8 +8,8 @@ import pandas
 from .. import stalls
 from ..evidence import Variant
 from ..run import Run
-from . import figures
 from .figures import searches
+from .figures.paper import Figure
 from .figures.style import Spec
 from .rendering import page, printable
 from .series import Series
@@ -58,8 +58,8 @@ class _Search:
     def table(self) -> pandas.DataFrame:
         return pandas.DataFrame(self._rows)
 
-    def figure(self) -> figures.Figure:
-        return figures.of(self._draw())
+    def figure(self) -> Figure:
+        return Figure(self._draw())
 
     def __repr__(self) -> str:
         return printable(self.table().drop(columns="reason").to_string(index=False))
@@ -123,6 +123,7 @@ def of_profiles(series: Series, notes: list[str]) -> Measured:
 
 def of_energies(series: Series, notes: list[str]) -> Measured:
     rows, work = [], series.work
+    amounts = {"pj_per_flop": work.flops, "pj_per_byte": work.compulsory_bytes} if work else {}
     for version in series.everyone:
         if energy := version.energy:
             rows.append(
@@ -134,11 +135,8 @@ def of_energies(series: Series, notes: list[str]) -> Measured:
                     "above_idle_mj": energy.above_idle_mj,
                     "power_w": energy.power_w,
                     "call_us": energy.call_us,
-                    "pj_per_flop": 1e9 * energy.energy_mj / work.flops if work and work.flops else None,
-                    "pj_per_byte": 1e9 * energy.energy_mj / work.compulsory_bytes
-                    if work and work.compulsory_bytes
-                    else None,
                 }
+                | {name: 1e9 * energy.energy_mj / amount if amount else None for name, amount in amounts.items()}
             )
             if version.time_us and version.time_us < _BUSY * energy.call_us:
                 notes.append(

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import anywidget
 import ipywidgets
-import plotly.offline
 import traitlets
 
 from ...build.toolchain import ToolchainError
@@ -31,18 +30,25 @@ class _Plots(anywidget.AnyWidget):
     figures = traitlets.Unicode("{}").tag(sync=True)
     answers = traitlets.Int(0).tag(sync=True)
 
+    is_library_sent = False
+
+    def send_library(self) -> None:
+        _Plots.is_library_sent = True
+        self.send({}, [figures.library()])
+
 
 class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
     """`version` and `against` are its two dropdowns; setting their `value` chooses, as a click does."""
 
     def __init__(self, study: "Study") -> None:
+        self._plots = _Plots()
+        if not _Plots.is_library_sent:  # the browser compiles it while the store is read
+            self._plots.send_library()
         self._study, self._stamp, self._series = study, study._store.stamp(), study._series()
         self._listings: dict[str, Listing] = {}
         self._is_adjusting = False
-        self.version, self.against = (
-            ipywidgets.Dropdown(description="Version"),
-            ipywidgets.Dropdown(description="Against"),
-        )
+        self.version = ipywidgets.Dropdown(description="Version")
+        self.against = ipywidgets.Dropdown(description="Against")
         self._in_shares = ipywidgets.Checkbox(description="Stalls in shares", indent=False, layout={"width": "auto"})
         self._buttons = {
             "Profile": self._button(lambda: instruments.profile(study, (), False, self._report)),
@@ -53,10 +59,9 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
             "Disassemble": self._button(self._disassemble),
         }
         self._bar = ipywidgets.FloatProgress(max=1.0, layout={"display": "none"})
-        self._plots = _Plots()
         self._status, self._card, self._comparison, self._source = (ipywidgets.HTML() for _ in range(4))
-        controls = [self.version, self.against, self._in_shares, *self._buttons.values()]
-        bar = ipywidgets.HBox(controls, layout={"flex_flow": "row wrap"})
+        groups = [self.version, self.against, self._in_shares], list(self._buttons.values())
+        bar = ipywidgets.HBox(list(map(ipywidgets.HBox, groups)), layout={"flex_flow": "row wrap"})
         super().__init__([bar, self._bar, self._status, self._card, self._plots, self._comparison, self._source])
         self.add_class("wb-dashboard")
         self._offer()
@@ -81,14 +86,14 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
             chosen = names[-1] if names else None
             other = self._predecessor(chosen)
         self._is_adjusting = True
-        self.version.options, self.against.options = names, [("nothing", None), *((name, name) for name in names)]
-        self.version.value, self.against.value = chosen, other
+        self.version.options, self.against.options = names, [("nothing", ""), *((name, name) for name in names)]
+        self.version.value, self.against.value = chosen, other or ""
         self._is_adjusting = False
         self._draw()
 
-    def _predecessor(self, name: str | None) -> str | None:
+    def _predecessor(self, name: str | None) -> str:
         names = [version.name for version in self._series.versions if version.name == name or not version.has_failed]
-        return names[names.index(name) - 1] if name in names[1:] else None
+        return names[names.index(name) - 1] if name in names[1:] else ""
 
     def _on_version(self, event: Any) -> None:
         """The second choice moves along, unless a person has made it."""
@@ -100,7 +105,7 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
 
     def _on_message(self, _: object, message: dict[str, Any], __: object) -> None:
         if message.get("wants") == "library":
-            self._plots.send({}, [plotly.offline.get_plotlyjs().encode()])
+            self._plots.send_library()
         elif message.get("wants") == "news":
             self._plots.answers += 1
             if self._study._store.stamp() != self._stamp:
@@ -130,10 +135,8 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
         }
         for name, button in self._buttons.items():
             count = lacking[name]
-            button.description, button.disabled = (
-                f"{name} ({count})" if count and count is not True else name,
-                not count,
-            )
+            button.description = f"{name} ({count})" if count and count is not True else name
+            button.disabled = not count
 
     def _button(self, work: Callable[[], list[str]]) -> Any:
         def on_click(_: object) -> None:

@@ -3,22 +3,22 @@
 
 const POLL_MS = 1500;
 
-function library(model) {
-  if (window.workbenchPlotly) return Promise.resolve(window.workbenchPlotly);
-  return new Promise((resolve) => {
-    model.on("msg:custom", (_, [code]) => {
-      const module = { exports: {} }; // given one, it leaves the page's globals alone
-      if (!window.workbenchPlotly) new Function("module", "exports", new TextDecoder().decode(code))(module, module.exports);
-      resolve((window.workbenchPlotly ??= module.exports));
-    });
-    model.send({ wants: "library" });
+let arrive;
+const loaded = window.workbenchPlotly ? Promise.resolve(window.workbenchPlotly) : new Promise((resolve) => (arrive = resolve));
+
+function initialize({ model }) {
+  model.on("msg:custom", (_, [code]) => {
+    const module = { exports: {} }; // given one, it leaves the page's globals alone
+    if (!window.workbenchPlotly) new Function("module", "exports", new TextDecoder().decode(code))(module, module.exports);
+    arrive?.((window.workbenchPlotly ??= module.exports));
   });
 }
 
 function render({ model, el }) {
   el.classList.add("wb-plots");
   const panels = {};
-  const loaded = library(model);
+  if (window.workbenchPlotly) arrive?.(window.workbenchPlotly);
+  else model.send({ wants: "library" }); // the page was reloaded
 
   async function draw() {
     const Plotly = await loaded;
@@ -29,7 +29,7 @@ function render({ model, el }) {
       const panel = panels[kind];
       const isNew = !panel.data;
       panel.style.height = `${figure.layout.height}px`;
-      Plotly.react(panel, figure.data, figure.layout, { displayModeBar: false, responsive: true });
+      Plotly.react(panel, figure.data, figure.layout, { displayModeBar: false });
       if (isNew) panel.on("plotly_click", ({ points, event }) => model.send({ clicked: points[0].customdata, second: event.shiftKey }));
     }
   }
@@ -61,4 +61,4 @@ function render({ model, el }) {
   };
 }
 
-export default { render };
+export default { initialize, render };

@@ -39,7 +39,9 @@ class Row:
     @property
     def headline(self) -> str:
         """The instruction that a reader would look for first."""
-        return max(self.sass, key=lambda text: bool(re.search(r"\b(LD[GS]|ST[GS]|BAR|H?G?MMA|ATOM|SHFL|MUFU)", text)))
+        return max(
+            self.sass, key=lambda text: bool(re.search(r"\b(LD[GS]|ST[GS]|BAR|[HIQ]G?MMA|ATOM|SHFL|MUFU)", text))
+        )
 
 
 def html(series: Series, version: Version, listing: Listing | None) -> str:

@@ -1,12 +1,8 @@
-"""The figures, as plain dicts for the dashboard and as plotly's objects for everyone else."""
+"""The figures, as plain dicts. Each takes a series and the chosen versions."""
 
-import os
 from collections.abc import Callable
-from pathlib import Path
+from importlib import resources
 
-from plotly import graph_objects
-
-from ..series import Series
 from . import energy_plots, roofline, stall_bars, timeline
 from .style import Spec
 
@@ -18,50 +14,7 @@ KINDS: dict[str, Callable[..., Spec]] = {
     "pareto": energy_plots.pareto,
 }
 
-# One column of a two-column paper. At 96 pixels an inch, a 10-pixel letter is 7.5 points.
-COLUMN_INCHES, _PIXELS_AN_INCH, _PAPER_FONT = 3.4, 96, 10
 
-_FORMATS = ("svg", "pdf", "png")
-
-
-class Figure(graph_objects.Figure):  # type: ignore[misc]
-    """A plotly figure that can also be saved for a paper."""
-
-    def save(self, path: str | os.PathLike[str], width_inches: float = COLUMN_INCHES) -> Path:
-        """As SVG, PDF or PNG, by the path's ending, in black on white. Chrome or Chromium draws it."""
-        import kaleido
-        from kaleido.errors import ChromeNotFoundError
-
-        destination = Path(path).expanduser()
-        if (kind := destination.suffix[1:].lower()) not in _FORMATS:
-            raise ValueError(f"The path must end in .svg, .pdf or .png, not {destination.name!r}.")
-        if not isinstance(width_inches, int | float) or not 2 <= width_inches <= 40:
-            raise ValueError(f"width_inches must be from 2 to 40, not {width_inches!r}.")
-        paper = graph_objects.Figure(self).update_layout(
-            font={"size": _PAPER_FONT, "color": "black"},
-            title_font_size=_PAPER_FONT + 1,
-            paper_bgcolor="white",
-            margin_t=28,
-        )
-        paper.update_xaxes(title_font_size=_PAPER_FONT).update_yaxes(title_font_size=_PAPER_FONT)
-        options = {"format": kind, "width": round(width_inches * _PIXELS_AN_INCH), "height": paper.layout.height}
-        try:  # without MathJax, which it would fetch from the network
-            image = kaleido.calc_fig_sync(
-                paper, options | {"scale": 3 if kind == "png" else 1}, kopts={"mathjax": False}
-            )
-        except ChromeNotFoundError:
-            raise RuntimeError(
-                "Saving a figure needs Chrome or Chromium. Install one, or run `plotly_get_chrome`."
-            ) from None
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        destination.write_bytes(image)
-        return destination
-
-
-def draw(kind: str, series: Series, version: str | None, **options: bool) -> Figure:
-    return of(KINDS[kind](series, [] if version is None else [version], **options))
-
-
-def of(spec: Spec) -> Figure:
-    """An older plotly lacks a few niceties of the ticks."""
-    return Figure(spec, skip_invalid=True)
+def library() -> bytes:
+    """plotly.js, as the installed plotly has it."""
+    return (resources.files("plotly") / "package_data/plotly.min.js").read_bytes()

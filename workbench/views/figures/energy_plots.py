@@ -52,11 +52,15 @@ def pareto(series: Series, chosen: Chosen) -> Spec:
     hover = [f"{duration(time_us)}<br>{_words(energy)}" for _, time_us, energy in placed]
     best = front(times_us, energies_mj)
     # It runs on to the edges: whatever lies above and to the right of it is beaten on both counts.
-    corners = [(best[0][0], 1.2 * max(energies_mj)), *best, (1.2 * max(times_us), best[-1][1])]
+    right, top = 1.25 * max(times_us), 1.25 * max(energies_mj)
+    corners = [(best[0][0], top), *best, (right, best[-1][1])]
     line = style.line([x for x, _ in corners], [y for _, y in corners], "dash", "Pareto front")
     line["line"]["shape"] = "hv"
     data = [line, style.points(versions, times_us, energies_mj, hover, chosen), *style.keys(versions, chosen)]
-    axes = style.axis("time, µs", log=True), style.axis("energy, mJ a call", log=True)
+    axes = (
+        style.log_axis("time, µs", min(times_us) / 1.25, right),
+        style.log_axis("energy, mJ a call", min(energies_mj) / 1.25, top),
+    )
     return style.figure(f"Time against energy, {style.text(series.source, 60)}", data, *axes, 340)
 
 

@@ -27,10 +27,8 @@ def draw(series: Series, chosen: Chosen) -> Spec:
     def intensity(version: Version) -> float:
         return amount / ((version.profile and version.profile.dram_bytes) or work.compulsory_bytes)
 
-    counted_x, profiled = (
-        amount / work.compulsory_bytes,
-        [each for each in timed if each.profile and each.profile.dram_bytes],
-    )
+    counted_x = amount / work.compulsory_bytes
+    profiled = [each for each in timed if each.profile and each.profile.dram_bytes]
     hover = [f"{duration(each.time_us or 0)}, {rate(each):.3g} {rate_unit}" for each in timed]
     counted = style.points(timed, [counted_x] * len(timed), list(map(rate, timed)), hover, chosen)
     traffic = [f"{size(each.profile.dram_bytes)} through DRAM" for each in profiled if each.profile]
@@ -43,27 +41,33 @@ def draw(series: Series, chosen: Chosen) -> Spec:
     kernels = list(_kernels(series.named(chosen[0]) if chosen and work.flops else None))
 
     xs, ys = ([value for trace in (counted, measured, *kernels) for value in trace[name]] for name in "xy")
-    roofs = _roofs(ceilings) if work.flops else {}
-    right = max(3 * max(xs), 8 * max(roofs.values(), default=0) * _TERA / ceilings.dram_bytes_per_s)
-    left = min(min(xs) / 3, right / 30)
-    top = 2.5 * max([*ys, *(roofs.values() or [max(xs) * ceilings.l2_bytes_per_s / _TERA])])
-    bottom = min(min(ys), left * ceilings.dram_bytes_per_s / _TERA) / 1.6
-    legend = [*style.keys(timed, chosen), style.key("at compulsory bytes", style.INK)]
-    legend += [style.key("at measured bytes", style.INK, "diamond-open")] * bool(profiled)
+    slope = ceilings.dram_bytes_per_s / _TERA
+    roofs = _roofs(ceilings, max(xs) * slope) if work.flops else {}
+    ridges = [rate / slope for rate in roofs.values()]
+    left, right = min(xs + ridges) / 2, 2.5 * max(xs + ridges)
+    bottom, top = min(*ys, left * slope) / 1.5, 2 * max([*ys, *(roofs.values() or [max(xs) * slope])])
+    labels = [
+        {"text": f"{name}: {rate:.0f}", "x": math.log10(right), "y": math.log10(rate), "showarrow": False}
+        | {"xanchor": "right", "yanchor": "bottom", "yshift": -2}
+        for name, rate in roofs.items()
+    ]
+    marks = "● at the compulsory bytes" + "   ◇ at those measured" * bool(profiled)
     return style.figure(
         f"Roofline, {style.text(series.source, 60)}",
-        [*_ceilings(ceilings, roofs, left, right), trail, counted, measured, *kernels, *legend],
-        style.axis(f"{unit} per byte of DRAM traffic", log=True, range=[math.log10(left), math.log10(right)], dtick=1),
-        style.axis(rate_unit, log=True, range=[math.log10(bottom), math.log10(top)], dtick=1),
-        420,
+        [*_ceilings(ceilings, roofs, left, right), trail, counted, measured, *kernels, *style.keys(timed, chosen)],
+        style.log_axis(f"{unit} per byte of DRAM traffic<br>{marks}", left, right),
+        style.log_axis(rate_unit, bottom, top),
+        440,
+        annotations=labels,
     )
 
 
-def _roofs(ceilings: Ceilings) -> dict[str, float]:
+def _roofs(ceilings: Ceilings, reach: float) -> dict[str, float]:
+    """The tensor cores' are left out where DRAM would not let even the fp32 pipe's be reached."""
     rates = {name: rate / _TERA for name, rate in ceilings.flops_per_s.items() if name != "fp64"}
     if "bf16" in rates:  # they share the tensor cores, and their lines would lie on each other
         rates["fp16, bf16"] = max(rates.pop("fp16"), rates.pop("bf16"))
-    return rates
+    return rates if reach > rates["fp32"] else {"fp32": rates["fp32"]}
 
 
 def _ceilings(ceilings: Ceilings, roofs: dict[str, float], left: float, right: float) -> Iterator[Spec]:
@@ -71,10 +75,8 @@ def _ceilings(ceilings: Ceilings, roofs: dict[str, float], left: float, right: f
     for (name, slope), dash in zip(slopes.items(), ("solid", "dot"), strict=True):
         end = min(right, max(roofs.values(), default=math.inf) / slope)
         yield style.line([left, end], [left * slope, end * slope], dash, f"{name}, {slope:.2g} TB/s")
-    for name, rate in roofs.items():
-        place = "bottom left" if name == "tf32" else "top left"
-        words: Spec = {"mode": "lines+text", "text": ["", f"{name} {rate:.0f}"], "textposition": place}
-        yield style.line([max(left, rate / slopes["L2"]), right], [rate, rate], **words)
+    for rate in roofs.values():
+        yield style.line([max(left, rate / slopes["L2"]), right], [rate, rate])
 
 
 def _kernels(version: Version | None) -> Iterator[Spec]:
@@ -85,7 +87,7 @@ def _kernels(version: Version | None) -> Iterator[Spec]:
     yield {
         "type": "scatter",
         "mode": "markers",
-        "name": "its kernels, at measured FLOPs",
+        "name": "kernels, FLOPs measured",
         "x": [flops / each.dram_bytes for each, flops in kernels],
         "y": [flops / each.time_us * 1e6 / _TERA for each, flops in kernels],
         "marker": {

@@ -20,10 +20,9 @@ def tuning(name: str, variants: Sequence[Variant]) -> Spec:
     least_us = min((each.time_us for each in variants if each.time_us), default=None)
     heat = {
         "type": "heatmap",
-        "z": [[100 * least_us / each.time_us if each.time_us and least_us else None for each in row] for row in grid],
+        "z": [[least_us / each.time_us if each.time_us and least_us else None for each in row] for row in grid],
         "colorscale": [[0, "rgba(0, 158, 115, 0.05)"], [1, "rgba(0, 158, 115, 0.6)"]],
-        "colorbar": {"title": {"text": "speed, % of the best", "side": "right"}, "thickness": 10, "outlinewidth": 0},
-        "showscale": bool(least_us),
+        "showscale": False,
         "xgap": 2,
         "ygap": 2,
         "hoverinfo": "skip",
@@ -34,9 +33,14 @@ def tuning(name: str, variants: Sequence[Variant]) -> Spec:
         for x, each in enumerate(row)
     ]
     ticks = {"tickmode": "array", "tickvals": list(range(len(columns))), "ticktext": list(map(str, columns))}
-    across = style.axis(first, showgrid=False, range=[-0.5, len(columns) - 0.5]) | ticks
+    across = style.axis(first, showgrid=False, ticks="", range=[-0.5, len(columns) - 0.5]) | ticks
     return style.figure(
-        f"Tuning {style.text(name)}", [heat], across, style.rows(rows), 130 + 34 * len(rows), annotations=words
+        f"Tuning {style.text(name)}",
+        [heat],
+        across,
+        style.rows(rows) | {"ticks": ""},
+        90 + 34 * len(rows),
+        annotations=words,
     )
 
 
@@ -47,10 +51,10 @@ def sweep(series: Series, results: Sequence[tuple[dict[str, Any], Run]]) -> Spec
             "Sweep", "Nothing was timed: that needs a GPU and a correct version. The table has the verdicts."
         )
     names = list(results[0][0])
-    is_numeric = len(names) == 1 and all(isinstance(point[names[0]], int | float) for point, _ in timed)
+    is_numeric = len(names) == 1 and all(_is_positive(point[names[0]]) for point, _ in timed)
     curves: dict[tuple[str, str, str], dict[Any, float | None]] = {}
     for point, run in timed:
-        x, version = point[names[0]] if is_numeric else _spelled(point, names), series.named(run.name)
+        x, version = point[names[0]] if is_numeric else style.text(_spelled(point, names), 60), series.named(run.name)
         curves.setdefault((run.name, version.colour if version else style.INK, "solid"), {})[x] = run.time_us
         curves.setdefault((run.baseline or "", REFERENCE_COLOUR, "dash"), {})[x] = run.reference_us
         curves.setdefault(("floor", REFERENCE_COLOUR, "dot"), {})[x] = run.floor_us
@@ -65,18 +69,23 @@ def sweep(series: Series, results: Sequence[tuple[dict[str, Any], Run]]) -> Spec
         }
         for (name, colour, dash), curve in curves.items()
     ]
-    across = (
-        style.axis(names[0], log=True, tickvals=sorted({p[names[0]] for p, _ in timed}))
-        if is_numeric
-        else style.axis("")
-    )
-    return style.figure(f"Sweep, {style.text(timed[0][1].device, 60)}", data, across, style.axis("time, µs", log=True))
+    across = style.axis("")
+    if is_numeric:
+        ticks = sorted({point[names[0]] for point, _ in timed})
+        across = style.axis(names[0], type="log", tickvals=ticks, ticktext=[f"{tick:,}" for tick in ticks])
+    times_us = [time_us for curve in curves.values() for time_us in curve.values() if time_us]
+    up = style.log_axis("time, µs", min(times_us) / 1.3, max(times_us) * 1.3)
+    return style.figure(f"Sweep, {style.text(timed[0][1].device, 60)}", data, across, up)
 
 
 def _cell(variant: Variant, least_us: float | None) -> str:
     if not variant.time_us:
         return variant.verdict.replace("_", " ")
     return f"<b>{duration(variant.time_us)}</b>" if variant.time_us == least_us else duration(variant.time_us)
+
+
+def _is_positive(value: object) -> bool:
+    return isinstance(value, int | float) and value > 0
 
 
 def _spelled(values: dict[str, Any], names: Sequence[str]) -> str:

@@ -7,13 +7,8 @@ from . import style
 from .style import Chosen, Spec
 
 # Paul Tol's muted scheme, so that no reason shares a colour with a version.
-COLOURS = dict(
-    zip(
-        stalls.KINDS,
-        ("#5548b0", "#88ccee", "#cc6677", "#ddcc77", "#aa4499", "#44aa99", "#999999", "#2e8b47"),
-        strict=True,
-    )
-)
+_SCHEME = ("#5548b0", "#88ccee", "#cc6677", "#ddcc77", "#aa4499", "#44aa99", "#999999", "#2e8b47")
+COLOURS = dict(zip(stalls.KINDS, _SCHEME, strict=True))
 
 # A reason that never reaches this share is drawn, but left out of the legend.
 _LEAST_IN_LEGEND = 0.03
@@ -53,7 +48,7 @@ def draw(series: Series, chosen: Chosen, shares: bool = False, by_kernel: bool =
     height = 110 + 28 * len(rows) + 20 * sum(bool(trace["showlegend"]) for trace in data)
     title = f"Warp stalls, {style.text(series.source, 60)}"
     spec = style.figure(title, data, x, style.rows([label for label, _ in rows]), height, barmode="stack")
-    spec["layout"]["legend"] |= {"traceorder": "normal", "orientation": "v"}
+    spec["layout"]["legend"] |= {"traceorder": "normal"}
     return spec
 
 
@@ -80,9 +75,9 @@ def _modelled(series: Series, chosen: Chosen) -> Spec:
             ("shared passes", "shared", stalls.SHARED),
         )
     ]
-    x = style.axis(f"times the fewest possible<br>Stalls need counters. {remedy}")
+    x = style.axis(f"times the fewest possible<br>Stalls need counters.<br>{remedy}")
     y = style.rows([style.label(each, chosen) for each in versions])
-    return style.figure("Memory accesses: modelled, not measured", data, x, y, 150 + 36 * len(versions))
+    return style.figure("Memory accesses: modelled, not measured", data, x, y, 170 + 36 * len(versions))
 
 
 def _waste(version: Version, space: str) -> float | None:

@@ -1,6 +1,7 @@
 """What all figures share. They are built as plain dicts, which costs a hundredth of plotly's own objects."""
 
 import html
+import math
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -18,6 +19,7 @@ INK, GRID, CLEAR = "#7f7f7f", "rgba(128, 128, 128, 0.2)", "rgba(0, 0, 0, 0)"
 MOST_IN_LEGEND = 10
 MOST_BARS = 12
 _NAME_LENGTH = 24
+_LEAST_TICKS = 4
 
 
 def text(value: str, length: int = _NAME_LENGTH) -> str:
@@ -25,10 +27,21 @@ def text(value: str, length: int = _NAME_LENGTH) -> str:
     return html.escape(value if len(value) <= length else value[: length - 1] + "…", quote=False).replace("$", "&#36;")
 
 
-def axis(title: str, log: bool = False, **more: Any) -> Spec:
-    ticks = {"type": "log", "exponentformat": "none", "minorloglabels": "complete"} if log else {}
-    frame = {"gridcolor": GRID, "linecolor": GRID, "zeroline": False, "automargin": True}
-    return {"title": {"text": title, "standoff": 6}} | frame | ticks | more
+def axis(title: str, **more: Any) -> Spec:
+    frame = {"gridcolor": GRID, "linecolor": GRID, "zeroline": False, "automargin": True, "ticklabeloverflow": "allow"}
+    return {"title": {"text": title, "standoff": 6}} | frame | more
+
+
+def log_axis(title: str, low: float, high: float, **more: Any) -> Spec:
+    """With a few round ticks. plotly's own crowd each other on a span of a decade or two."""
+    ends = math.log10(low), math.log10(high)
+    for steps in ((1,), (1, 3), (1, 2, 5), (1, 1.5, 2, 3, 5, 7), (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8)):
+        decades = range(math.floor(ends[0]), math.ceil(ends[1]) + 1)
+        ticks = [tick for decade in decades for step in steps if low <= (tick := step * 10.0**decade) <= high]
+        if len(ticks) >= _LEAST_TICKS:
+            break
+    labelled = {"tickvals": ticks, "ticktext": [f"{tick:,.10g}" for tick in ticks]}
+    return axis(title, type="log", range=list(ends), **labelled | more)
 
 
 def figure(title: str, data: list[Spec], x: Spec, y: Spec, height: int = 380, **more: Any) -> Spec:
@@ -39,6 +52,7 @@ def figure(title: str, data: list[Spec], x: Spec, y: Spec, height: int = 380, **
         "plot_bgcolor": CLEAR,
         "margin": {"l": 10, "r": 12, "t": 36, "b": 10},
         "legend": {"orientation": "h", "x": 0, "xref": "container", "y": 0, "yref": "container", "yanchor": "bottom"},
+        "showlegend": True,
         "hovermode": "closest",
         "template": {},
     }
@@ -51,12 +65,12 @@ def missing(title: str, message: str) -> Spec:
 
 
 def opacities(versions: Sequence[Version], chosen: Chosen) -> list[float]:
-    return [1.0 if not chosen or not version.run or version.name in chosen else 0.35 for version in versions]
+    return [1.0 if not chosen or not version.run or version.name in chosen else 0.5 for version in versions]
 
 
 def points(versions: Sequence[Version], x: list[float], y: list[float], hover: list[str], chosen: Chosen) -> Spec:
     """One trace for all, which keeps hundreds of versions quick. `customdata` tells the dashboard what was clicked."""
-    sizes = [15 if version.run and [version.name] == list(chosen[:1]) else 10 for version in versions]
+    sizes = [13 if version.run and [version.name] == list(chosen[:1]) else 9 for version in versions]
     return {
         "type": "scatter",
         "mode": "markers",

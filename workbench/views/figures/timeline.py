@@ -1,7 +1,5 @@
 """Each version's time in the order they were written, against the reference and the floor."""
 
-import math
-
 from ..rendering import duration
 from ..series import Series
 from . import style
@@ -43,11 +41,11 @@ def draw(series: Series, chosen: Chosen) -> Spec:
         data += [marks, style.key(name, style.INK, symbol)] * bool(untimed)
 
     names: Spec = {
-        "tickmode": "array",
+        "autotickangles": [0, -30, -90],
         "tickvals": list(range(1, len(versions) + 1)),
         "ticktext": [style.label(e, chosen) for e in versions],
     }
     across = style.axis("", **names) if len(versions) <= style.MOST_BARS else style.axis("version, in order")
-    up = style.axis("time, µs", log=True, range=[math.log10(low), math.log10(high * 1.15)], visible=bool(known))
+    up = style.log_axis("time, µs", low, high * 1.15, visible=bool(known))
     title = f"Timeline, {style.text(series.source, 60)}" if known else "Timeline: times need a GPU"
     return style.figure(title, data, across | {"range": span, "showgrid": False}, up, 300 if known else 160)

@@ -1,0 +1,69 @@
+"""Real JupyterLab in Chromium. Set WORKBENCH_SCREENSHOTS to a folder to keep pictures of it."""
+
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import nbformat
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+
+OPTIONS = [
+    *("--ip=127.0.0.1", "--IdentityProvider.token=test", "--no-browser", "--allow-root", "--expose-app-in-browser"),
+    *("--LabApp.news_url=None", "--LabApp.extension_manager=readonly", "--Application.log_level=ERROR"),
+    "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+]
+
+
+@contextlib.contextmanager
+def browser_page(width=1300, height=2300):
+    from playwright import sync_api
+
+    sync_api.expect.set_options(timeout=90_000)
+    with sync_api.sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM)
+        yield browser.new_page(viewport={"width": width, "height": height})
+
+
+@contextlib.contextmanager
+def opened(folder, cells, **window):
+    """A page with a notebook of these cells, its kernel ready."""
+    metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    book = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)), metadata=metadata)
+    nbformat.write(book, folder / "cells.ipynb")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    settings = folder / "JUPYTER_CONFIG_DIR/lab/user-settings/@jupyterlab/apputils-extension"
+    settings.mkdir(parents=True, exist_ok=True)
+    (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
+    private = {name: str(folder / name) for name in ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR")}
+    arguments = [sys.executable, "-m", "jupyterlab", f"--port={port}", *OPTIONS]
+    with subprocess.Popen(arguments, cwd=folder, env=os.environ | private) as server, browser_page(**window) as page:
+        try:
+            while server.poll() is None and socket.socket().connect_ex(("127.0.0.1", port)):
+                time.sleep(0.2)
+            page.goto(f"http://127.0.0.1:{port}/lab/tree/cells.ipynb?token=test")
+            wait_until_idle(page)
+            yield page
+        finally:
+            server.terminate()
+
+
+def wait_until_idle(page):
+    session = "window.jupyterapp?.shell.currentWidget?.sessionContext"
+    page.wait_for_function(f"{session}?.isReady && {session}.kernelDisplayStatus == 'idle'", timeout=90_000)
+
+
+def command(page, name, **arguments):
+    page.evaluate("([name, args]) => { window.jupyterapp.commands.execute(name, args) }", [name, arguments])
+
+
+def photograph(page, name):
+    if folder := os.environ.get("WORKBENCH_SCREENSHOTS"):
+        page.wait_for_timeout(2000)
+        page.screenshot(path=Path(folder) / f"{name}.png")

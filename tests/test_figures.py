@@ -1,0 +1,122 @@
+"""The figures, the advice and the searches, on the tour's recording and on the emulator."""
+
+import json
+import re
+from dataclasses import replace
+
+import pytest
+
+import workbench as wb
+from workbench.evidence import Evidence, Variant
+from workbench.views.figures import energy_plots, searches
+from workbench.views.figures.paper import Figure
+
+import lab
+from sources import SOFTMAX_CELL, module, softmax_cell_with
+
+TIMED = ["thread-per-row", "block-per-row", "row-in-registers"]
+
+
+@pytest.fixture
+def recorded(open_study):
+    return open_study(sizes={}).recorded()
+
+
+def trace(figure, name):
+    return next(each for each in figure.data if name in (each.customdata or ()))
+
+
+def test_a_version_stands_at_its_counted_work_and_at_its_measured_traffic(recorded):
+    run = recorded[TIMED[0]]
+    counted, measured = (each for each in recorded.roofline().data if each.customdata)
+    assert counted.x[0] == run.flops / run.compulsory_bytes and measured.x[0] == run.flops / run.profile.dram_bytes
+    assert counted.y[0] == measured.y[0] == pytest.approx(run.flops / run.time_us / 1e6)
+    assert len(recorded.roofline(run.name).data) == len(recorded.roofline().data) + 1
+
+
+def test_stalls_add_up_to_the_cycles_or_to_the_whole(recorded):
+    cycles = sum(recorded[TIMED[0]].profile.stalls.values())
+    assert sum(bar.x[0] for bar in recorded.stalls().data) == pytest.approx(cycles, abs=0.01)
+    assert sum(bar.x[1] for bar in recorded.stalls(shares=True).data) == pytest.approx(100, abs=0.01)
+    assert recorded.stalls(TIMED[0]).layout.yaxis.ticktext == ("softmax_rows",)
+
+
+def test_energy_bars_end_at_the_energy(recorded):
+    assert sum(bar.x[0] for bar in recorded.energy().data) == pytest.approx(recorded[TIMED[0]].energy.energy_mj)
+    assert energy_plots.front([3, 1, 2, 4, 1], [1, 5, 6, 1, 7]) == [(1, 5), (3, 1)]
+
+
+def test_a_version_keeps_its_colour_and_a_failed_one_is_marked(recorded):
+    traces = [trace(each, TIMED[1]) for each in (recorded.roofline(), recorded.energy(), recorded.timeline())]
+    assert len({each.marker.color[each.customdata.index(TIMED[1])] for each in traces}) == 1
+    assert trace(recorded.timeline(), "skip-the-max").marker.symbol == "x"
+
+
+def test_advice_names_the_line_and_leaves_a_fast_kernel_alone(recorded):
+    slow, fast = recorded[TIMED[0]], recorded[TIMED[2]]
+    assert [each.topic for each in slow.advice] == ["uncoalesced access", "too few threads"]
+    assert "x[col]" in slow.source.split("\n")[slow.advice[0].line - 2]
+    assert [each.topic for each in fast.advice] == ["near the floor"] and not recorded["skip-the-max"].advice
+    assert json.loads(json.dumps(slow.to_dict()))["advice"][0]["line"] == slow.advice[0].line
+
+
+def test_an_unchanged_revision_keeps_its_counters(open_study, recorded):
+    study, first = open_study(sizes={}), recorded[TIMED[0]]
+    edited = replace(first._record.candidate, source=first.source + "\n# edited")
+    study._store.save(first._record)
+    study._keep(first._record.created, first.name, Evidence(profile=first.profile))
+    study._store.save(replace(first._record, created="2998"))
+    assert study[first.name].revision == 2 and study[first.name].profile == first.profile
+    study._store.save(replace(first._record, created="2999", candidate=edited))
+    assert study[first.name].profile is None
+
+
+@pytest.mark.skipif(not lab.CHROMIUM, reason="needs Chromium on PATH")
+def test_a_figure_is_saved_at_a_columns_width(recorded, tmp_path):
+    assert re.search(r'<svg[^>]* width="326"', recorded.stalls().save(tmp_path / "a.svg").read_text())
+    assert recorded.roofline().save(tmp_path / "new/a.pdf").read_bytes().startswith(b"%PDF")
+    with pytest.raises(ValueError, match=r"\.svg, \.pdf or \.png"):
+        recorded.roofline().save(tmp_path / "a.eps")
+
+
+def test_without_a_gpu_each_view_says_what_is_missing(open_study):
+    study = open_study(emulate=True)
+    assert "no versions yet" in study.timeline().to_json()
+    run = study.run(softmax_cell_with("y[blockIdx.x * cols + 8 * threadIdx.x] = 0; __syncwarp();"), "<b>$x$")
+    assert (run.floor_us, run.profile, run.advice[0].line) == (None, None, 3) and "Modelled" in run.advice[0].evidence
+    assert study.stalls().layout.yaxis.ticktext == ("&lt;b&gt;&#36;x&#36;",) and "modelled" in study.stalls().to_json()
+    assert all("On a GPU" in each.to_json() for each in (study.roofline(), study.energy(), study.energy(pareto=True)))
+    assert all("need a GPU" in each.notes[0] for each in (study.profile(), study.measure_energy()))
+    with pytest.raises(KeyError, match="no version 'other'"):
+        study.profile("other")
+
+
+def test_searches_give_verdicts_without_a_gpu(open_study):
+    study = open_study(emulate=True)
+    found = study.tune(study.run(SOFTMAX_CELL).name, BLOCK=[32, 64])
+    assert list(found.table().verdict) == ["correct", "incorrect"] and found.best is None
+    study.run(module(), "plain")
+    assert list(study.sweep("plain", rows=[2, 3]).table().rows) == [2, 3]
+    assert len(list(wb.Study("softmax", {"rows": 3, "cols": 256}, results=study._store.folder.parent))) == 1
+
+
+@pytest.mark.parametrize(
+    ("defines", "words"),
+    [
+        ({}, "Name what to vary"),
+        ({"TILE": [1]}, "It defines: BLOCK"),
+        ({"BLOCK": 32}, "needs a list"),
+        ({"BLOCK": [1.5]}, "whole numbers"),
+        ({"BLOCK": range(10**9)}, "more than 256"),
+    ],
+)
+def test_a_wrong_search_is_refused(study, defines, words):
+    with pytest.raises(ValueError, match=words):
+        study.tune(study.run(SOFTMAX_CELL).name, **defines)
+
+
+def test_the_heat_map_has_a_cell_for_each_variant():
+    variants = [Variant({"A": a, "B": b}, "correct", "", float(a * b)) for a in (1, 2) for b in (3, 4)]
+    variants[-1] = replace(variants[-1], verdict="compile_error", time_us=None)
+    words = [each.text for each in Figure(searches.tuning("v", variants)).layout.annotations]
+    assert words == ["<b>3.0 µs</b>", "6.0 µs", "4.0 µs", "compile error"]

@@ -1,0 +1,63 @@
+"""Counted work, the floor, the blame for a stall, and an instrument that is missing. None of it needs a GPU."""
+
+import pytest
+import torch
+
+from workbench import candidate, floor
+from workbench.followups import Unavailable, blame, outside, profiler, tuning
+from workbench.measure import work
+from workbench.records import Ceilings, Work
+
+N = 32
+BYTES = 4 * N * N
+
+
+@pytest.mark.parametrize(
+    ("function", "wanted"),
+    [
+        (lambda x: x.t().contiguous(), Work(0, 0, 0, BYTES, BYTES)),
+        (lambda x: x @ x, Work(2 * N**3, 0, 0, BYTES, BYTES)),
+        (lambda x: (x * 2 + x).relu(), Work(0, 0, 3 * N * N, BYTES, BYTES)),
+        (lambda x: x[:2].sum(1), Work(0, 0, 2 * N, 8 * N, 8)),
+        (lambda x: x[0], Work(0, 0, 0, 0, 0)),
+    ],
+)
+def test_each_byte_is_counted_once_and_elementwise_work_too(function, wanted):
+    assert work.count(lambda inputs: {"output": function(*inputs)}, [torch.rand(N, N)], None) == wanted
+
+
+def test_the_floor_is_set_by_the_part_that_binds_at_the_studys_precision():
+    ceilings, product = Ceilings(1e12, 4e12, 1, {"fp32": 1e13, "fp16": 1e15}), Work(10**10, 0, 0, 10**8, 0)
+    found = [floor.of(product, ceilings, precision) for precision in ("fp32", "fp16", "tf32")]
+    assert [(each.time_us, each.bound) for each in found] == [
+        (1000, "arithmetic"),
+        (100, "memory"),
+        (1000, "arithmetic"),
+    ]
+
+
+def test_a_stall_is_charged_to_what_was_waited_for():
+    sass = ["@P0 LDG.E.128 R4, [R2.64]", "LDG.E R9, [R2.64+0x10]", "BAR.SYNC 0x0", "FADD R0, R7, R0"]
+    assert [blame.cause(sass, 3, reason) for reason in ("long_scoreboard", "barrier", "wait")] == [0, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("said", "words"),
+    [
+        (None, "ncu was not found.*conda-forge"),
+        ("==ERROR== ERR_NVGPUCTRPERM - The user does not have permission", "NVreg_RestrictProfilingToAdminUsers=0"),
+        ("==ERROR== Failed to initialize the profiler", "failed: Failed to initialize"),
+    ],
+)
+def test_a_missing_or_refusing_profiler_names_the_remedy(tmp_path, monkeypatch, said, words):
+    program = tmp_path / "ncu"
+    program.write_text(f"#!/bin/sh\necho '{said}'\nexit 1\n")
+    program.chmod(0o755)
+    monkeypatch.setattr(outside, "find", lambda _: said and program)
+    with pytest.raises(Unavailable, match=words):
+        profiler.profile([], [])
+
+
+def test_a_variant_changes_only_the_value():
+    cell = candidate.cell("v", "#define TILE (4 * 8)  // rows\n#define TILES 2\n__global__ void k() {}\n", 1, ())
+    assert tuning.with_defines(cell, {"TILE": 16}).source == cell.source.replace("(4 * 8)", "16")
