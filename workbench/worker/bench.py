@@ -1,5 +1,6 @@
 """All that can be done before the candidate is known. A spare does it while the user types."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,8 @@ import psutil
 import torch
 
 from .. import sizes
+from ..build import cache
+from ..build.toolchain import ToolchainError
 from ..measure import ceilings, launches, ratio, weights, work
 from ..measure.answers import LARGE_BYTES, Solver
 from ..measure.reference import Reference
@@ -57,16 +60,17 @@ def prepare(setup: Setup, link: Link) -> Bench:
     link.send(
         Conditions(properties.name if properties else "cpu", used_sizes, str(torch.__version__), torch.version.cuda)
     )
+    memory_bytes = properties.total_memory if properties else psutil.virtual_memory().total
+    is_small = _is_small(reference, SHARED_MEMORY_SHARE * memory_bytes if on_gpu else MAX_CPU_INPUT_BYTES)
     if properties:
         link.use_gpu(str(properties.uuid))
-    else:
+    elif not is_small:
         _refuse_if_large(reference)
     model, survey = weights.surveyed(reference.construct)
     survey, oracle, cell_model = weights.movable(model, survey), reference.construct(), reference.construct()
 
-    memory_bytes = properties.total_memory if properties else psutil.virtual_memory().total
     limits = ceilings.of_this_gpu(link.take_turn) if on_gpu else None
-    link.take_turn(shared=on_gpu and (reference.input_bytes() or memory_bytes) < SHARED_MEMORY_SHARE * memory_bytes)
+    link.take_turn(shared=is_small)
     model, cell_model = reference.place(model), reference.place(cell_model)
     solver = Solver(reference, model, None)
     counted = work.count(solver.result, reference.draw(1), model)
@@ -81,6 +85,17 @@ def prepare(setup: Setup, link: Link) -> Bench:
     for part in filter(None, (counted, limits)):
         link.send(part)
     return Bench(reference, cell_model, trials, baseline, counted, gpu)
+
+
+def _is_small(reference: Reference, most_bytes: float) -> bool:
+    """A yes is kept, since finding the inputs' size can make torch import its compiler, which takes seconds."""
+    key = "small", (reference.problem.source, reference.overrides, most_bytes)
+    if cache.use(cache.path(*key)):
+        return True
+    if is_small := (size_bytes := reference.input_bytes()) is not None and size_bytes <= most_bytes:
+        with contextlib.suppress(ToolchainError, ValueError):  # a build will say what is wrong with the cache
+            cache.entry(*key, lambda _: None)
+    return is_small
 
 
 def _refuse_if_large(reference: Reference) -> None:
