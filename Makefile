@@ -1,12 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install lab test lint
+.PHONY: install lab demo test lint
 
 install: .venv/installed
 
 lab: install
 	$(BIN)/jupyter lab --allow-root notebooks/00_tour.ipynb
+
+demo: install
+	$(BIN)/workbench report notebooks/00_tour.ipynb --execute --output results/tour.html
 
 test: install
 	$(BIN)/python -m pytest

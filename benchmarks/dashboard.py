@@ -43,8 +43,8 @@ def fill(results: Path) -> None:
     for number in range(VERSIONS):
         run, name = originals[number % len(originals)], f"v{number}"
         record = replace(run._record, created=now(), candidate=replace(run._record.candidate, name=name))
-        study._store.save(record)
-        study._store.supplement(name, Supplement(now(), record.created, run._evidence))
+        study._history.store.save(record)
+        study._history.store.supplement(name, Supplement(now(), record.created, run._evidence))
 
 
 def shown_s(page, selector: str) -> float:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
@@ -23,6 +24,15 @@ COPY += "def get_inputs():\n    return [torch.rand(n)]\ndef get_init_inputs():\n
 
 # Tall, so that the small operand stays in L2, and cuBLAS need move no byte twice.
 TALL = {"m": 1 << 19, "k": 512, "n": 512}
+
+COUNTED = (
+    ("copy", COPY, {}, "fp32"),
+    ("square fp32 GEMM", "matmul", {}, "fp32"),
+    ("tall fp32 GEMM", "matmul", TALL, "fp32"),
+    ("tall bf16 GEMM", "matmul", TALL, "bf16"),
+)
+
+ENERGETIC = ("softmax", {"rows": 1536}, notebook.edited_cell()), ("matmul", {}, ITSELF)
 
 
 def ceilings(results: str) -> None:
@@ -46,12 +56,7 @@ def ceilings(results: str) -> None:
 
 
 def counts(results: str) -> None:
-    for label, problem, sizes, dtype in (
-        ("copy", COPY, {}, "fp32"),
-        ("square fp32 GEMM", "matmul", {}, "fp32"),
-        ("tall fp32 GEMM", "matmul", TALL, "fp32"),
-        ("tall bf16 GEMM", "matmul", TALL, "bf16"),
-    ):
+    for label, problem, sizes, dtype in COUNTED:
         study = wb.Study(problem, sizes, dtype, results=results)
         study.run(ITSELF, "itself")
         print(*study.profile().notes, end="")
@@ -62,10 +67,9 @@ def counts(results: str) -> None:
 
 
 def energy(results: str) -> None:
-    for problem, sizes, cells in (("softmax", {"rows": 1536}, [notebook.edited_cell()]), ("matmul", {}, [])):
+    for problem, sizes, cell in ENERGETIC:
         study = wb.Study(problem, sizes, results=results)
-        for cell in cells:
-            study.run(cell)
+        study.run(cell)
         brief, long = (study.measure_energy(again=True, seconds=each).table().set_index("name") for each in (1.5, 10))
         print(f"{problem}, in 1.5 s:\n{brief.to_string()}\nin 10 s:\n{long.to_string()}")
         for name, difference in (brief.energy_mj / long.energy_mj - 1).items():
@@ -81,13 +85,15 @@ def profiling(results: str) -> None:
     count = len(study.profile().table())
     print(f"Five versions and the reference, {count} profiles: {time.perf_counter() - started:.1f} s")
     started = time.perf_counter()
-    for cell in cells:
-        code = (
-            f"import torch, workbench; workbench.cuda({cell!r}).forward(None, torch.rand(16384, 4096, device='cuda'))"
-        )
-        options = ["--set", "full", "--clock-control", "none", "-k", "regex:softmax", "-f", "-o", Path(results, "full")]
-        subprocess.run([outside.find("ncu"), *options, sys.executable, "-c", code], check=True, capture_output=True)
-        print(f"ncu --set full on {cells.index(cell) + 1} of them: {time.perf_counter() - started:.1f} s")
+    with ThreadPoolExecutor(len(cells)) as pool:
+        list(pool.map(profile_in_full, cells, (Path(results, f"full-{number}") for number in range(len(cells)))))
+    print(f"ncu --set full on each of the five, side by side: {time.perf_counter() - started:.1f} s")
+
+
+def profile_in_full(cell: str, report: Path) -> None:
+    code = f"import torch, workbench; workbench.cuda({cell!r}).forward(None, torch.rand(16384, 4096, device='cuda'))"
+    options = ["--set", "full", "--clock-control", "none", "-k", "regex:softmax", "-o", report]
+    subprocess.run([outside.find("ncu"), *options, sys.executable, "-c", code], check=True, capture_output=True)
 
 
 def main() -> None:

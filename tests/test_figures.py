@@ -63,11 +63,11 @@ def test_advice_names_the_line_and_leaves_a_fast_kernel_alone(recorded):
 def test_an_unchanged_revision_keeps_its_counters(open_study, recorded):
     study, first = open_study(sizes={}), recorded[TIMED[0]]
     edited = replace(first._record.candidate, source=first.source + "\n# edited")
-    study._store.save(first._record)
-    study._keep(first._record.created, first.name, Evidence(profile=first.profile))
-    study._store.save(replace(first._record, created="2998"))
+    study._history.store.save(first._record)
+    study._history.keep(first._record.created, first.name, Evidence(profile=first.profile))
+    study._history.store.save(replace(first._record, created="2998"))
     assert study[first.name].revision == 2 and study[first.name].profile == first.profile
-    study._store.save(replace(first._record, created="2999", candidate=edited))
+    study._history.store.save(replace(first._record, created="2999", candidate=edited))
     assert study[first.name].profile is None
 
 
@@ -97,7 +97,7 @@ def test_searches_give_verdicts_without_a_gpu(open_study):
     assert list(found.table().verdict) == ["correct", "incorrect"] and found.best is None
     study.run(module(), "plain")
     assert list(study.sweep("plain", rows=[2, 3]).table().rows) == [2, 3]
-    assert len(list(wb.Study("softmax", {"rows": 3, "cols": 256}, results=study._store.folder.parent))) == 1
+    assert len(list(wb.Study("softmax", {"rows": 3, "cols": 256}, results=study._history.store.folder.parent))) == 1
 
 
 @pytest.mark.parametrize(

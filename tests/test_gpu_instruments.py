@@ -63,6 +63,11 @@ def test_short_calls_run_back_to_back_and_one_that_waits_is_still_measured(study
     assert study["short"].energy.call_us < 1.25 * study["short"].time_us and study["waits"].energy, notes
 
 
+def test_goals_on_the_mechanism_are_graded_without_counters(study):
+    grades = study.run(SOFTMAX_CELL).expect(coalescing=1, traffic=1, launches=1, time_us=1e6)
+    assert (grades.missed, grades.ungraded, grades.goals[2].found) == (("traffic",), (), 2)
+
+
 def test_tuning_keeps_the_fastest_correct_variant(study):
     source = "#define NAP 9\n" + SOFTMAX_CELL.replace("  x += ", "  __nanosleep(NAP);\n  x += ")
     found = study.tune(study.run(source).name, NAP=[200_000, 0], BLOCK=[32, 64])

@@ -107,7 +107,7 @@ def test_two_writers_killed_at_any_moment_lose_no_finished_run(open_study, tmp_p
         writer.kill()
         finished += writer.stdout.read().split()
         writer.communicate()
-    assert set(finished) <= {run._record.created for run in open_study()._runs()} and not recwarn
+    assert set(finished) <= {run._record.created for run in open_study()._history.runs()} and not recwarn
 
 
 @pytest.mark.parametrize("name", ["../../up", "=1+1", "<script>alert(1)</script>"])

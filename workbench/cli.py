@@ -64,6 +64,14 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--stock", action="store_true", help="build extensions by PyTorch's own, slow route")
         command.add_argument("--json", action="store_true", help="print one JSON object a line")
 
+    report = commands.add_parser("report", help="write studies or a notebook as one HTML file, or their table as CSV")
+    report.add_argument(
+        "sources", nargs="+", type=Path, metavar="source", help="a notebook, a study or results folders"
+    )
+    report.add_argument("--output", "-o", type=Path, required=True, metavar="FILE", help="ends in .html or .csv")
+    report.add_argument("--execute", action="store_true", help="run the notebook first")
+    report.set_defaults(command=_report)
+
     commands.add_parser("doctor", help="say what works here, and how to get the rest").set_defaults(command=_doctor)
 
     init = commands.add_parser("init", help="copy the notebooks into a folder")
@@ -108,6 +116,13 @@ def _build(arguments: argparse.Namespace) -> int:
     return int(run.verdict != "built")
 
 
+def _report(arguments: argparse.Namespace) -> int:
+    from . import reports
+
+    print(f"Wrote {reports.write(arguments.sources, arguments.output, arguments.execute)}")
+    return 0
+
+
 def _progress(stage: StageName) -> None:
     _status_line(f"{ACTIVITIES[stage]}...")
 
@@ -125,12 +140,13 @@ def _doctor(_: argparse.Namespace) -> int:
 
 def _init(arguments: argparse.Namespace) -> int:
     notebooks = arguments.folder / "notebooks"
-    notebooks.mkdir(parents=True, exist_ok=True)
-    (arguments.folder / "results").mkdir(exist_ok=True)
-    for source in sorted(bundled.folder("notebooks").glob("*.ipynb")):
-        if (copy := notebooks / source.name).exists():
+    (arguments.folder / "results").mkdir(parents=True, exist_ok=True)
+    ours = bundled.folder("notebooks")
+    for source in sorted(path for pattern in ("*.ipynb", "*.cuh", "solutions/*.cu") for path in ours.glob(pattern)):
+        if (copy := notebooks / source.relative_to(ours)).exists():
             print(f"Kept your {copy}")
         else:
+            copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, copy)
             print(f"Wrote {copy}")
     print(f"Next: jupyter lab {shlex.quote(str(notebooks / '00_tour.ipynb'))}")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from .records import FORMAT, Diagnostic, VerdictName
+from .records import FORMAT, Diagnostic, Emulation, Traffic, VerdictName
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,13 @@ class Accesses:
     ideal_sectors: int = 0
     wavefronts: int = 0
     ideal_wavefronts: int = 0
+
+    @classmethod
+    def modelled(cls, counts: Traffic) -> "Accesses":
+        if counts.space == "global":
+            return cls(counts.sectors or 0, counts.ideal_sectors or 0)
+        ideal = counts.requests * max(counts.width_bytes // 4, 1)  # a pass serves a word to each lane
+        return cls(0, 0, ideal + (counts.bank_conflicts or 0), ideal)
 
     def __add__(self, other: "Accesses") -> "Accesses":
         return Accesses(*map(sum, zip(vars(self).values(), vars(other).values(), strict=True)))
@@ -139,8 +146,22 @@ class Variant:
 
 
 @dataclass(frozen=True)
+class Goal:
+    """`detail` says where `found` comes from, or how to get it."""
+
+    name: str
+    status: Literal["met", "missed", "ungraded"]
+    wanted: float | None = None
+    found: float | None = None
+    detail: str = ""
+
+
+@dataclass(frozen=True)
 class Evidence:
-    """On a version, or on the reference. `compiled_us` is the reference's time under torch.compile."""
+    """On a version, or on the reference. `compiled_us` is the reference's time under torch.compile.
+
+    `emulation` is of a run from a GPU, at the small sizes, where the compulsory bytes are `emulated_bytes`.
+    """
 
     sanitizer: tuple[ToolResult, ...] | None = None
     shapes: tuple[ShapeResult, ...] | None = None
@@ -148,6 +169,9 @@ class Evidence:
     energy: Energy | None = None
     tuning: tuple[Variant, ...] | None = None
     compiled_us: float | None = None
+    emulation: Emulation | None = None
+    emulated_bytes: int | None = None
+    goals: tuple[Goal, ...] | None = None
 
     def with_newer(self, newer: "Evidence | None") -> "Evidence":
         return replace(self, **{name: part for name, part in vars(newer or self).items() if part is not None})

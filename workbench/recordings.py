@@ -12,7 +12,7 @@ from .store import Store
 
 FOLDER = "recorded"
 
-_store = functools.cache(Store)
+_store = functools.cache(Store.of)
 
 
 def of(problem: Problem, results: Path) -> list[Record]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import advice, change, floor
+from . import advice, change, floor, goals
 from .evidence import Energy, Evidence, Profile
 from .followups import remarks
 from .records import Diagnostic, Failure, Kernel, Launch, Record, Traffic, Trial
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .inspection import Inspection, Listing
     from .study import Study
     from .views.followups import Sanitized, Shapes
+    from .views.grades import Grades
     from .worker.transcript import Progress
 
 
@@ -125,6 +126,19 @@ class Run:
         self._add(Evidence(shapes=results))
         return Shapes(results)
 
+    def expect(self, **wanted: float) -> "Grades":
+        """Grade it on being correct, and on goals such as `bank_conflicts=0` or `share_of_floor=0.8`."""
+        from .views.grades import Grades
+
+        goals.check(wanted)
+        is_live = self._study is not None and not self._study._history.is_recording
+        if is_live and goals.needs_counts(self, wanted):
+            self._emulate()
+        graded = goals.grade(self, {name: float(value) for name, value in wanted.items()})
+        if is_live:
+            self._add(Evidence(goals=graded))
+        return Grades(self.name, graded)
+
     def inspect(self, block: int | None = None, shared_bytes: int = 0) -> "Inspection":
         """Each kernel's resources, instruction mix and theoretical occupancy.
 
@@ -181,9 +195,20 @@ class Run:
             progress("sanitize")
             self._add(Evidence(sanitizer=sanitizer.after_fault(self._record, self._job())))
 
+    def _emulate(self) -> None:
+        from .views.live import LiveCard
+        from .worker.runner import local
+
+        job = self._job()
+        with LiveCard(self.name) as card:
+            record = local.run(dataclasses.replace(job, emulate=True), card)
+        local.warm(Setup.here(job.problem, emulate=job.emulate))
+        if record.verdict.name == "correct" and record.work:
+            self._add(Evidence(emulation=record.emulation, emulated_bytes=record.work.compulsory_bytes))
+
     def _add(self, evidence: Evidence) -> None:
         assert self._study
-        self._study._keep(self._record.created, self.name, evidence)
+        self._study._history.keep(self._record.created, self.name, evidence)
         self._evidence = self._evidence.with_newer(evidence)
         self.diagnostics, self.notes = self._diagnostics(), self._notes()
 

@@ -33,9 +33,13 @@ def slug(name: str) -> str:
 
 
 class Store:
-    def __init__(self, results: Path, problem_name: str) -> None:
-        self.folder = results.expanduser().absolute() / slug(problem_name)
-        self._records, self._supplements = _Shelf(self.folder, Record), _Shelf(self.folder / "evidence", Supplement)
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._records, self._supplements = _Shelf(folder, Record), _Shelf(folder / "evidence", Supplement)
+
+    @classmethod
+    def of(cls, results: Path, problem_name: str) -> "Store":
+        return cls(results.expanduser().absolute() / slug(problem_name))
 
     def save(self, record: Record) -> None:
         self._records.add(record, record.candidate.name)

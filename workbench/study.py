@@ -1,6 +1,5 @@
 """A problem at one size, and every version tried on it."""
 
-import collections
 import copy
 import itertools
 import math
@@ -13,11 +12,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import candidate, files, gpu, recordings, submission
+from . import candidate, files, gpu, submission
 from . import problem as problems
 from .candidate import Candidate
-from .evidence import Evidence, Supplement
-from .records import Record, now
+from .evidence import Evidence
+from .history import History
+from .records import Record
 from .run import Run
 from .store import Store, default_results
 from .worker.protocol import DEFAULT_TIMEOUT_S, ENERGY_S, Job, Setup
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
     from .views.dashboard import Dashboard
     from .views.figures.paper import Figure
-    from .views.series import Series
     from .views.summaries import Measured, Sweep, Tuning
     from .worker.transcript import Progress
 
@@ -57,12 +56,11 @@ class Study:
         emulate: bool = False,
     ) -> None:
         self._problem = problems.load(problem, sizes, dtype, precision)
-        self._store = Store(Path(results) if results else default_results(), self._problem.name)
-        self._unsaved: list[Record] = []
-        self._unsaved_evidence: list[Supplement] = []
+        store = Store.of(Path(results) if results else default_results(), self._problem.name)
+        self._history = History(self._problem, store)
         self._paths: dict[str, str | None] = {}  # of the runs made here, for what they import from beside them
         self._watchers: weakref.WeakSet[Dashboard] = weakref.WeakSet()
-        self._emulate, self._is_recording = emulate, False
+        self._emulate = emulate
         self.baseline: str = candidate.checked_name(baseline or "eager")
         opened.pop(self.name, None)
         opened[self.name] = self
@@ -106,7 +104,7 @@ class Study:
         """A row for the newest revision of each version on each device, or for every revision."""
         from .views.table import table
 
-        return table(self._runs() if revisions else self._newest())
+        return table(self._history.runs(self) if revisions else self._history.newest(self))
 
     def profile(self, *names: str, again: bool = False) -> "Measured":
         """Nsight Compute's counters for the reference and for the correct versions, or those named, that lack them."""
@@ -116,7 +114,7 @@ class Study:
 
         with LiveCard(self.name) as card:
             notes = instruments.profile(self, names, again, card.report)
-        return summaries.of_profiles(self._series(), notes)
+        return summaries.of_profiles(self._history.series(), notes)
 
     def measure_energy(self, *names: str, again: bool = False, seconds: float = ENERGY_S) -> "Measured":
         """Joules a call, likewise. Each version is called over and over for `seconds`."""
@@ -128,7 +126,7 @@ class Study:
             raise ValueError(f"seconds must be above 0 and at most {MOST_ENERGY_S}, not {seconds!r}.")
         with LiveCard(self.name) as card:
             notes = instruments.measure_energy(self, names, again, seconds, card.report)
-        return summaries.of_energies(self._series(), notes)
+        return summaries.of_energies(self._history.series(), notes)
 
     def tune(self, name: str, /, **defines: Any) -> "Tuning":
         """Check and time a version with every combination of these `#define`s. The best is kept as NAME-tuned."""
@@ -140,7 +138,7 @@ class Study:
         job = self._job_of(record)
         with LiveCard(name) as card:
             variants = tuning.tune(job, tuning.combinations(defines), card.report)
-            self._keep(record.created, name, Evidence(tuning=variants))
+            self._history.keep(record.created, name, Evidence(tuning=variants))
             if timed := [variant for variant in variants if variant.time_us]:
                 fastest = tuning.with_defines(record.candidate, min(timed, key=lambda each: each.time_us or 0).defines)
                 renamed = replace(fastest, name=f"{name.removesuffix('-tuned')[: candidate.MAX_NAME_LENGTH - 6]}-tuned")
@@ -162,10 +160,11 @@ class Study:
             for number, ((point, problem), run) in enumerate(itertools.product(points, runs)):
                 card.report(f"Running {run.name}, {number + 1} of {len(points) * len(runs)}", 0.0)
                 resized, job = copy.copy(self), self._job_of(run._record)
-                resized._problem, resized.baseline = problem, "compile" if self.baseline == "compile" else "eager"
+                resized._problem, resized._history = problem, History(problem, self._history.store)
+                resized.baseline = "compile" if self.baseline == "compile" else "eager"
                 given = submission.Submission(job.candidate, path=job.path)
                 results.append((point, resized._judge(given, job.timeout_s, lambda _: None)))
-        return Sweep(self._series(), results)
+        return Sweep(self._history.series(), results)
 
     def roofline(self, version: str | None = None) -> "Figure":
         """The versions under the GPU's ceilings. The one that is named shows its kernels too."""
@@ -184,7 +183,8 @@ class Study:
         from .followups import instruments
         from .views.live import LiveCard
 
-        if compile and not self._series().compiled_us:
+        series = self._history.series()
+        if compile and series.device and not series.compiled_us:
             with LiveCard(self.name) as card:
                 for note in instruments.time_compiled(self, card.report):
                     warnings.warn(note, stacklevel=2)
@@ -197,12 +197,18 @@ class Study:
         self._watchers.add(board := Dashboard(self))
         return board
 
+    def report(self, path: str | os.PathLike[str]) -> Path:
+        """Write one HTML file that needs no network; or, if the path ends in .csv, the table."""
+        from . import reports
+
+        return reports.write_studies({"": [self._history]}, Path(path))
+
     def recorded(self) -> "Study":
         """The runs of this problem, at these sizes, that were recorded on a GPU. It can be read, but not added to."""
-        if not self._recordings():
+        if not self._history.recordings():
             raise ValueError(f"Nothing was recorded for {self.name} at these sizes. See results/recorded for what was.")
         recording = copy.copy(self)
-        recording._is_recording = True
+        recording._history = History(self._problem, self._history.store, is_recording=True)
         return recording
 
     def __getitem__(self, name: str) -> Run:
@@ -212,118 +218,57 @@ class Study:
         return newest[name]
 
     def __contains__(self, name: object) -> bool:
-        return any(record.candidate.name == name for record in self._records())
+        return any(record.candidate.name == name for record in self._history.records())
 
     def __iter__(self) -> Iterator[Run]:
-        return iter(self._newest())
+        return iter(self._history.newest(self))
 
     def __repr__(self) -> str:
         from .views.card import describe
 
-        return f"<Study {describe(self._problem, self._problem.sizes)}; versions: {len(self._newest())}>"
+        return f"<Study {describe(self._problem, self._problem.sizes)}; versions: {len(self._history.newest(self))}>"
 
     def _judge(self, given: submission.Submission, timeout: float, progress: "Progress", emulate: bool = False) -> Run:
-        if self._is_recording:
+        if self._history.is_recording:
             raise ValueError("A recording cannot be added to. Run this in the study that it came from.")
         if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
             raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}.")
         baseline, notes = self._find_baseline()
         job = Job(self._problem, given.candidate, baseline, timeout, path=given.path, notes=given.notes + notes)
         record = submission.judge(given, replace(job, emulate=emulate or self._emulate), progress)
-        try:
-            self._store.save(record)
-        except OSError as error:
-            note = f"This run is not stored: {error}. Pass a writable results= folder."
-            record = replace(record, notes=(*record.notes, note))
-            self._unsaved.append(record)
+        self._history.add(record)
         self._paths[record.created] = given.path
         for watcher in list(self._watchers):
             watcher.refresh()
         # Not simply the last: another notebook may have just added its own.
-        return next(run for run in reversed(self._runs()) if run._record.created == record.created)
-
-    def _series(self) -> "Series":
-        from .views import series
-
-        evidence = self._evidence()
-        return series.of(self._problem, self._runs(evidence), evidence)
+        return next(run for run in reversed(self._history.runs(self)) if run._record.created == record.created)
 
     def _figure(self, kind: str, version: str | None, **options: bool) -> "Figure":
         from .views.figures import KINDS
         from .views.figures.paper import Figure
 
-        return Figure(KINDS[kind](self._series(), [] if version is None else [self[version].name], **options))
+        return Figure(KINDS[kind](self._history.series(), [] if version is None else [self[version].name], **options))
 
     def _latest(self) -> dict[str, Run]:
-        return {run.name: run for run in self._runs()}
+        return {run.name: run for run in self._history.runs(self)}
 
     def _job_of(self, record: Record) -> Job:
         """For trying a stored run again."""
-        if self._is_recording:
+        if self._history.is_recording:
             raise ValueError("A recording cannot be added to. Run this in the study that it came from.")
         return Job(self._problem, record.candidate, path=self._paths.get(record.created), emulate=self._emulate)
-
-    def _keep(self, subject: str, name: str, evidence: Evidence) -> None:
-        supplement = Supplement(now(), subject, evidence)
-        try:
-            self._store.supplement(name, supplement)
-        except OSError as error:
-            warnings.warn(f"This result is not stored: {error}. Pass a writable results= folder.", stacklevel=3)
-            self._unsaved_evidence.append(supplement)
-
-    def _evidence(self) -> dict[str, Evidence]:
-        recorded = recordings.evidence(self._problem, self._store.folder.parent)
-        own = self._store.evidence(self._unsaved_evidence)
-        if self._is_recording or all(record.device == "cpu" for record in self._records()):
-            return own | recorded
-        return {subject: found for subject, found in recorded.items() if not subject.startswith("reference")} | own
 
     def _find_baseline(self) -> tuple[str | Candidate, tuple[str, ...]]:
         if self.baseline in ("eager", "compile"):
             return self.baseline, ()
-        for record in reversed(self._records()):
+        for record in reversed(self._history.records()):
             if record.candidate.name == self.baseline and record.verdict.name == "correct":
                 return record.candidate, ()
         return "eager", (f"The study has no correct version {self.baseline} yet, so the baseline is eager PyTorch.",)
 
     def _unused_name(self) -> str:
-        taken = {record.candidate.name for record in self._records()}
+        taken = {record.candidate.name for record in self._history.records()}
         return next(name for number in range(len(taken) + 1, 2 * len(taken) + 2) if (name := f"v{number}") not in taken)
-
-    def _recordings(self) -> list[Record]:
-        return recordings.of(self._problem, self._store.folder.parent)
-
-    def _records(self) -> list[Record]:
-        if self._is_recording:
-            return self._recordings()
-        series, everything = self._problem.series, self._store.records() + self._unsaved
-        return sorted((r for r in everything if r.problem and r.problem.series == series), key=lambda r: r.created)
-
-    def _runs(self, evidence: dict[str, Evidence] | None = None) -> list[Run]:
-        runs, last_timed, last = [], dict[str, Record](), dict[str, Run]()
-        revisions, recorded = collections.Counter[str](), self._recordings()
-        evidence = evidence or self._evidence()
-        for record in self._records():
-            revisions[record.candidate.name] += 1
-            revision, previous = revisions[record.candidate.name], last_timed.get(record.device)
-            match = recordings.match(record, recorded)
-            twin = Run(match, evidence=evidence.get(match.created)) if match else None
-            known = _inherited(record, last.get(record.candidate.name)).with_newer(evidence.get(record.created))
-            last[record.candidate.name] = run = Run(record, revision, previous, twin, known, self)
-            runs.append(run)
-            if record.timing:
-                last_timed[record.device] = record
-        return runs
-
-    def _newest(self) -> list[Run]:
-        return list({(run.name, run.device): run for run in self._runs()}.values())
-
-
-def _inherited(record: Record, before: Run | None) -> Evidence:
-    """Running a cell again, unchanged, does not lose its counters and its energy."""
-    if before and (before._record.candidate, before._record.conditions) == (record.candidate, record.conditions):
-        return Evidence(profile=before.profile, energy=before.energy) if record.timing else Evidence()
-    return Evidence()
 
 
 def _in_notebook() -> bool:

@@ -39,6 +39,8 @@ class Pretence(TorchFunctionMode):
             return self._on_host(args[0].clone())
         if name in ("pin_memory", "record_stream"):
             return args[0]
+        if name in ("mm", "bmm", "addmm", "baddbmm") and (wide := kwargs.pop("out_dtype", None)):  # CUDA's alone
+            args = [each.to(wide) for each in args]
         has_device = kwargs.get("device") is not None or (name == "to" and any(map(_is_device, args[1:2])))
         if name == "to" and has_device:
             args = [torch.device("cpu") if _is_gpu(each) else each for each in args]

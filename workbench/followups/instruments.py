@@ -47,7 +47,7 @@ def profile(study: "Study", names: Sequence[str], again: bool, report: Report) -
         return [str(lack)]
     for subject, result in zip(subjects, found, strict=True):
         if isinstance(result, Profile):
-            study._keep(subject.key, subject.name, Evidence(profile=result))
+            study._history.keep(subject.key, subject.name, Evidence(profile=result))
             notes += [f"{subject.name} launches no kernel; plain copies have no counters."] * (not result.kernels)
         else:
             notes.append(f"{subject.name} was not profiled. {result}")
@@ -70,7 +70,7 @@ def measure_energy(study: "Study", names: Sequence[str], again: bool, seconds: f
         heard: list[object] = []
         record = local.run(job, heard=heard)
         if energy := next((part for part in heard if isinstance(part, Energy)), None):
-            study._keep(subject.key, subject.name, Evidence(energy=energy))
+            study._history.keep(subject.key, subject.name, Evidence(energy=energy))
             idle_w = energy.idle_w
             notes += [f"{subject.name}: {note}" for note in record.notes]
         elif record.verdict.cause == "no_energy_counter":
@@ -93,18 +93,20 @@ def time_compiled(study: "Study", report: Report) -> list[str]:
     record = local.run(replace(reference.job, baseline="compile"))
     if not record.timing:
         return [f"torch.compile was not timed. {record.verdict.reason}"]
-    study._keep(reference.key, reference.name, Evidence(compiled_us=record.timing.reference_us))
+    study._history.keep(reference.key, reference.name, Evidence(compiled_us=record.timing.reference_us))
     return []
 
 
 def _subjects(study: "Study", names: Sequence[str], what: str) -> tuple[list[Subject], list[str]]:
     """The versions that are correct on this GPU, then the reference."""
     wanted = {study[name].name for name in names}
-    if study._is_recording:
+    if study._history.is_recording:
         raise Unavailable("A recording cannot be added to. Measure in the study that it came from.")
     if study._emulate or not (here := gpu.find()):
         raise Unavailable(f"{what} need a GPU; Colab lends one. Here the views show recordings and modelled counts.")
     runs = {run.name: run for run in study if run.device == here.name and run.verdict == "correct"}
+    if not runs:
+        raise Unavailable("No version has run correctly on this GPU yet. Run one first.")
     left_out = [f"{name} has no correct run on this GPU, so it was left out." for name in sorted(wanted - set(runs))]
     subjects = [
         Subject(run._record.created, study._job_of(run._record), run._record, run._evidence)
@@ -114,7 +116,7 @@ def _subjects(study: "Study", names: Sequence[str], what: str) -> tuple[list[Sub
     key = study._problem.reference_key(here.name)
     return [
         *subjects,
-        Subject(key, Job(study._problem, REFERENCE), None, study._evidence().get(key, Evidence())),
+        Subject(key, Job(study._problem, REFERENCE), None, study._history.evidence().get(key, Evidence())),
     ], left_out
 
 

@@ -14,17 +14,26 @@ def of(call: Callable[[], object], count: int) -> Callable[[], None] | None:
     graph, stream, once = torch.cuda.CUDAGraph(), torch.cuda.Stream(), launches.in_order(call)
     try:
         with torch.cuda.stream(stream), warnings.catch_warnings(action="ignore"):
-            call()  # cuBLAS makes a workspace for each stream, which it cannot do in a capture
-            torch.cuda.synchronize()
+            _rehearse(call)
             graph.capture_begin(capture_error_mode="thread_local")
             try:
                 for _ in range(count):
                     call()
             finally:
                 graph.capture_end()
-    except Exception:  # as when a call waits for a result
+    except Exception:
         return None
     return graph.replay if once and _kernels(launches.in_order(graph.replay) or []) == _kernels(once * count) else None
+
+
+def _rehearse(call: Callable[[], object]) -> None:
+    """cuBLAS makes its workspace for the stream, which it cannot do in a capture. A call that waits fails here."""
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        call()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    torch.cuda.synchronize()
 
 
 def _kernels(listed: list[tuple[str, float]]) -> collections.Counter[str]:

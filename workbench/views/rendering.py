@@ -1,4 +1,4 @@
-"""Fills the templates beside this file, and keeps users' text inert in a page or a terminal."""
+"""Fills the templates beside this file and the reports', and keeps users' text inert in a page or a terminal."""
 
 import functools
 import re
@@ -36,5 +36,5 @@ def size(size_bytes: float) -> str:
 def _environment() -> Any:
     import jinja2
 
-    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    loader = jinja2.FileSystemLoader([Path(__file__).parent, Path(__file__).parents[1] / "reports"])
     return jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, auto_reload=False)

@@ -44,7 +44,7 @@ class Emulator:
         if re.search(r"allow_tf32|matmul_precision|fp32_precision|autocast", self._candidate.source):
             link.note("PyTorch's precision settings for a GPU have no effect here, so a GPU's error may be larger.")
         self.pretence: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
-        if self._machine or "cuda" in self._candidate.source:
+        if self._machine or re.search("cuda|out_dtype", self._candidate.source):
             self.pretence = Pretence(self._machine, filename, assignment.arch)
 
     @property

@@ -44,7 +44,7 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
         self._plots = _Plots()
         if not _Plots.is_library_sent:  # the browser compiles it while the store is read
             self._plots.send_library()
-        self._study, self._stamp, self._series = study, study._store.stamp(), study._series()
+        self._study, self._stamp, self._series = study, study._history.store.stamp(), study._history.series()
         self._listings: dict[str, Listing] = {}
         self._is_adjusting = False
         self.version = ipywidgets.Dropdown(description="Version")
@@ -72,11 +72,15 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
 
     def refresh(self) -> None:
         """Read the study again. It does so by itself whenever a run is added."""
-        self._stamp, self._series = self._study._store.stamp(), self._study._series()
+        self._stamp, self._series = self._study._history.store.stamp(), self._study._history.series()
         self._offer()
 
     def __repr__(self) -> str:
-        return f"<Dashboard of {self._study.name}; it needs a running notebook>"
+        return f"<Dashboard of {self._study.name}; run this cell to open it>"
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        drawn = {"figures": list(json.loads(self._plots.figures).values())}
+        return {**super()._repr_mimebundle_(**options), figures.DASHBOARD_TYPE: drawn}
 
     def _offer(self) -> None:
         """A person who is looking at the newest version goes on to see the newest."""
@@ -108,7 +112,7 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
             self._plots.send_library()
         elif message.get("wants") == "news":
             self._plots.answers += 1
-            if self._study._store.stamp() != self._stamp:
+            if self._study._history.store.stamp() != self._stamp:
                 self.refresh()
         elif message.get("clicked") in self.version.options:
             (self.against if message.get("second") else self.version).value = message["clicked"]

@@ -44,7 +44,7 @@ class Row:
         )
 
 
-def html(series: Series, version: Version, listing: Listing | None) -> str:
+def html(series: Series, version: Version, listing: Listing | None, with_sass: bool = True) -> str:
     """`listing` gives the SASS where there is no profile."""
     assert version.run
     candidate, lines = version.run._record.candidate, _lines(version, listing)
@@ -54,13 +54,15 @@ def html(series: Series, version: Version, listing: Listing | None) -> str:
         *((name, text, 1) for name, text in candidate.headers.items()),
     ]
     files = [(file or version.name, list(_rows(file, text, first, lines, total))) for file, text, first in texts]
+    is_actionable = with_sass and not version.has_failed  # a report's reader cannot measure
     caption = (
         f"Each line's share of the stalls in these kernels, {series.source}. A wait is charged to the line waited for."
         if total
-        else f"There are no counters for this version. {series.remedy('study.profile()') * (not version.has_failed)}"
+        else f"There are no counters for this version. {series.remedy('study.profile()') * is_actionable}"
     )
+    caption += f" Only the first {MOST_LINES:,} lines are shown." * (candidate.source.count("\n") > MOST_LINES)
     hottest = max((row.share for _, rows in files for row in rows), default=0)
-    return page("dashboard/source.html", files=files, caption=caption, hottest=hottest)
+    return page("dashboard/source.html", files=files, caption=caption, hottest=hottest, with_sass=with_sass)
 
 
 def _lines(version: Version, listing: Listing | None) -> dict[Place, Line]:

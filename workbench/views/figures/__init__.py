@@ -14,6 +14,9 @@ KINDS: dict[str, Callable[..., Spec]] = {
     "pareto": energy_plots.pareto,
 }
 
+# A dashboard's output also holds its figures, under this type, for reports of the notebook.
+DASHBOARD_TYPE = "application/vnd.kernel-workbench.dashboard+json"
+
 
 def library() -> bytes:
     """plotly.js, as the installed plotly has it."""

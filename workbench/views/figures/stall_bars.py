@@ -1,7 +1,7 @@
 """What warps wait for, stacked. Without counters, the waste that the emulator has modelled."""
 
 from ... import stalls
-from ...records import Traffic
+from ...evidence import Accesses
 from ..series import Series, Version
 from . import style
 from .style import Chosen, Spec
@@ -81,6 +81,6 @@ def _modelled(series: Series, chosen: Chosen) -> Spec:
 
 
 def _waste(version: Version, space: str) -> float | None:
-    rows: list[Traffic] = [row for row in version.run.modelled if row.space == space] if version.run else []
-    used = sum(row.sectors or row.requests + (row.bank_conflicts or 0) for row in rows)
-    return used / sum(row.ideal_sectors or row.requests for row in rows) if rows else None
+    rows = [Accesses.modelled(row) for row in version.run.modelled if row.space == space] if version.run else []
+    used = sum(rows, Accesses())
+    return (used.sectors + used.wavefronts) / (used.ideal_sectors + used.ideal_wavefronts) if rows else None

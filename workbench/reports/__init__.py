@@ -1,0 +1,65 @@
+"""Studies and notebooks as one HTML file that needs no network, and tables as CSV.
+
+stored     finds the studies in results folders
+studies    one person's studies in full, or many people's in brief
+notebook   a notebook's cells and outputs, which notebook_file reads or runs
+markup     Markdown, code and other people's HTML, made safe
+document   the page around them, with plotly.js
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import pandas
+
+from ..history import History
+from ..views.table import table
+from . import document, stored, studies
+
+# Each person's studies, by the name of their folder.
+People = Mapping[str, Sequence[History]]
+
+
+def write(sources: Sequence[Path], output: Path, execute: bool = False) -> Path:
+    """From one notebook, or from any number of results folders."""
+    if not any(source.suffix == ".ipynb" for source in sources):
+        if execute:
+            raise ValueError("Only a notebook can be executed. Leave out --execute.")
+        return write_studies(stored.find(sources), output)
+    if len(sources) > 1 or _kind(output) != "html":
+        raise ValueError("A notebook goes alone into an .html file. For a table, name its results folder.")
+    from . import notebook
+
+    return _save(document.page(*notebook.html(sources[0], execute)), output)
+
+
+def write_studies(people: People, output: Path) -> Path:
+    return _save(_csv(people) if _kind(output) == "csv" else document.page(*studies.html(people)), output)
+
+
+def _kind(output: Path) -> str:
+    if (ending := output.suffix.lower()) not in (".html", ".htm", ".csv"):
+        raise ValueError(f"A report's name ends in .html or .csv, not {output.name!r}. For a PDF, print the page.")
+    return "csv" if ending == ".csv" else "html"
+
+
+def _csv(people: People) -> str:
+    """Every revision. Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    frames = []
+    for person, histories in people.items():
+        for history in histories:
+            runs, problem = history.runs(), history.problem
+            keys = {"folder": person} if len(people) > 1 else {}
+            keys |= {"problem": problem.name, "sizes": problem.series[1], "precision": problem.precision}
+            frame = table(runs).assign(goals=[studies.goals(run) for run in runs])
+            frames.append(frame.assign(**keys)[[*keys, *frame.columns]])
+    whole = pandas.concat(frames).map(lambda cell: re.sub(r"^(?=\s*[=+\-@])", "'", cell) if type(cell) is str else cell)
+    return whole.to_csv(index=False)
+
+
+def _save(text: str, output: Path) -> Path:
+    destination = output.expanduser()
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    destination.write_text(text, encoding="utf-8", errors="replace")
+    return destination

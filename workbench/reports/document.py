@@ -1,0 +1,46 @@
+"""The page around a report. Its policy lets it run our one script, and fetch nothing."""
+
+import base64
+import gzip
+import hashlib
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+from markupsafe import Markup
+from pygments.formatters import HtmlFormatter
+
+from .. import __version__
+from ..views import figures, rendering
+from ..views.figures.style import Spec
+
+_SCRIPT = Path(__file__).with_name("document.js")
+
+
+def page(title: str, body: Markup) -> str:
+    script = _SCRIPT.read_text("utf-8")
+    return rendering.page(
+        "document.html",
+        title=title,
+        body=body,
+        version=__version__,
+        highlighting=Markup(_colours()),
+        library=base64.b64encode(gzip.compress(figures.library(), 6)).decode() if "data-figure" in body else "",
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def drawn(specs: Iterable[Spec]) -> Markup:
+    """The first across the page, the others in pairs."""
+    panels = (Markup('<div data-figure="{}"></div>').format(json.dumps(spec, separators=(",", ":"))) for spec in specs)
+    return Markup('<div class="wb-plots">{}</div>').format(Markup().join(panels))
+
+
+def bare(card: str) -> Markup:
+    """One of our own cards without its styles, which the page has once."""
+    return Markup(card.partition("</style>")[2] if card.startswith("<style>") else card)
+
+
+def _colours() -> str:
+    return "\n".join(HtmlFormatter().get_token_style_defs(".highlight"))  # type: ignore[no-untyped-call]

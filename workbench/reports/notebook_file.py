@@ -1,0 +1,42 @@
+"""Reads a notebook, or runs it."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+MOST_BYTES = 100 << 20
+
+_WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
+
+
+def read(path: Path) -> Any:
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no notebook {path}. Check the path.")
+    if path.stat().st_size > MOST_BYTES:
+        raise ValueError(f"{path} is over the limit of 100 MiB. Clear its largest outputs.")
+    try:
+        return json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not a notebook: {error}. Open it in JupyterLab, and save it again.") from None
+
+
+def executed(path: Path) -> Any:
+    """Run top to bottom in its own folder, with the outputs that are worth keeping. The file is left as it is."""
+    read(path)
+    try:
+        import nbformat
+        from nbclient import NotebookClient
+        from nbclient.exceptions import CellExecutionError
+    except ImportError:
+        raise ValueError("Running a notebook needs Jupyter. Run `pip install jupyterlab`.") from None
+    book = nbformat.read(path, 4)  # type: ignore[no-untyped-call]
+    options: dict[str, Any] = {"store_widget_state": False, "record_timing": False, "kernel_name": "python3"}
+    try:
+        NotebookClient(book, resources={"metadata": {"path": str(path.parent)}}, **options).execute()
+    except CellExecutionError as error:
+        raise ValueError(f"A cell of {path} failed, with {error.ename}: {error.evalue}") from None
+    for cell in (cell for cell in book.cells if cell.cell_type == "code"):
+        for output in cell.outputs:
+            output.get("data", {}).pop(_WIDGET_TYPE, None)  # it would be an error without its kernel
+        cell.outputs = [each for each in cell.outputs if any(each.get("data", {"text": True}).values())]
+    return book

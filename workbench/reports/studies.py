@@ -1,0 +1,166 @@
+"""One person's studies in full, or many people's in brief."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from markupsafe import Markup
+
+from .. import change
+from ..history import History
+from ..run import Run
+from ..views import card, figures
+from ..views.dashboard import comparison, source
+from ..views.figures.style import MOST_BARS
+from ..views.grades import Grades
+from ..views.rendering import duration, joules, page
+from ..views.series import Series, Version
+from .document import bare, drawn
+
+# With plotly.js, this keeps a report under 7 MB. Versions past it are in the summary alone.
+MOST_DETAIL_BYTES = 4_000_000
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A version. `detail` is empty if it is left out."""
+
+    anchor: str
+    version: Version
+    cells: list[str]
+    detail: Markup
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self._count, self._left_bytes, self.is_cut = 0, MOST_DETAIL_BYTES, False
+
+    def entries(self, series: Series, shown: Sequence[Version], with_changes: bool) -> Iterator[Entry]:
+        before = None
+        for version in shown:
+            self._count += 1
+            detail = self.spend(_detail(series, version, before)) if not self.is_cut else Markup()
+            yield Entry(f"version-{self._count}", version, _cells(version), detail)
+            before = version if with_changes else None
+
+    def spend(self, part: Markup) -> Markup:
+        self._left_bytes -= len(part.encode(errors="replace"))
+        self.is_cut |= self._left_bytes < 0
+        return Markup() if self.is_cut else part
+
+
+def html(people: Mapping[str, Sequence[History]]) -> tuple[str, Markup]:
+    """The title and the body."""
+    writer = _Writer()
+    if len(people) > 1:
+        title, tables = f"{len(people)} results folders", dict[str, list[tuple[str, int, Entry]]]()
+        for person, histories in people.items():
+            for series in (history.series() for history in histories):
+                rows = tables.setdefault(card.describe(series.problem, series.problem.sizes), [])
+                entries = writer.entries(series, _handed_in(series), with_changes=False)
+                rows += [(person, len(series.versions), entry) for entry in entries]
+        return title, Markup(page("people.html", title=title, tables=tables, heads=_HEADS, is_cut=writer.is_cut))
+    [histories] = people.values()
+    everything = [history.series() for history in histories]
+    plots = [writer.spend(_figures(series)) for series in everything]
+    sections = [
+        {
+            "series": series,
+            "described": card.describe(series.problem, series.problem.sizes),
+            "finding": _finding(series),
+            "plots": drawing,
+            "entries": list(writer.entries(series, series.versions, with_changes=True)),
+            "conditions": list(_conditions(series)),
+        }
+        for series, drawing in zip(everything, plots, strict=True)
+    ]
+    title = ", ".join(dict.fromkeys(series.problem.name for series in everything))
+    return title, Markup(page("studies.html", sections=sections, heads=_HEADS, is_cut=writer.is_cut))
+
+
+def goals(run: Run) -> str:
+    return str(Grades(run.name, run._evidence.goals)) if run._evidence.goals else ""
+
+
+_HEADS = ("Verdict", "Time", "Against its baseline", "Of the floor", "Energy", "Error", "Goals")
+
+
+def _cells(version: Version) -> list[str]:
+    assert version.run
+    run = version.run
+    timed = run.recorded if run.recorded and version.time_us and not run.time_us else run
+    timing, is_borrowed = timed._record.timing, timed is not run
+    return [
+        run.verdict.replace("_", " ") + ", emulated" * run.emulated,
+        duration(timing.time_us) + ", recorded" * is_borrowed if timing else "",
+        str(change.from_baseline(timing)) if timing else "",
+        f"{timed.share_of_floor:.0%}" if timed.share_of_floor else "",
+        joules(version.energy.energy_mj) if version.energy else "",
+        "" if run.error is None else f"{run.error:.1e}" if run.error else "0",
+        goals(run),
+    ]
+
+
+def _detail(series: Series, version: Version, before: Version | None) -> Markup:
+    assert version.run
+    run = version.run
+    parts = [card.html(run, advises=True)]
+    parts += [Grades(run.name, run._evidence.goals)._repr_html_()] if run._evidence.goals else []
+    parts += [source.html(series, version, None, with_sass=False)]
+    parts += [comparison.html(before, version)] if before else []
+    return Markup().join(map(bare, parts))
+
+
+def _fastest(series: Series) -> Version | None:
+    return min((each for each in series.versions if each.time_us), key=lambda each: each.time_us or 0, default=None)
+
+
+def _handed_in(series: Series) -> list[Version]:
+    """Those that were graded, and the fastest; failing both, the last."""
+    best = _fastest(series) if not series.is_recorded else None
+    chosen = [each for each in series.versions if each is best or (each.run and each.run._evidence.goals)]
+    return chosen or list(series.versions[-1:])
+
+
+def _figures(series: Series) -> Markup:
+    """Without those that would only say what is missing: the conditions do."""
+    best = _fastest(series)
+    chosen = [best.name] if best and len(series.versions) > MOST_BARS else []
+    return drawn(spec for draw in figures.KINDS.values() if (spec := draw(series, chosen))["data"])
+
+
+def _finding(series: Series) -> str:
+    correct = sum(bool(each.run and each.run.verdict == "correct") for each in series.versions)
+    count = f"Correct versions: {correct} of {len(series.versions)}."
+    if not ((best := _fastest(series)) and best.time_us):
+        return f"{count} None was timed."
+    others = (
+        ("PyTorch", series.reference.time_us),
+        ("torch.compile", series.compiled_us),
+        ("the floor", series.floor_us),
+    )
+    beside = ", ".join(f"{duration(time_us)} for {name}" for name, time_us in others if time_us)
+    where = series.source if series.is_recorded else f"on {series.device}"
+    return f"{count} The fastest, {best.name}, takes {duration(best.time_us)} {where}{beside and ', against '}{beside}."
+
+
+def _conditions(series: Series) -> Iterator[tuple[str, str]]:
+    records = [each.run._record for each in series.versions if each.run]
+    settings = [record.conditions for record in records if record.conditions]
+    facts = {
+        "Days, UTC": (record.created[:10] for record in records),
+        "Run on": (f"{each.device}, at {json.dumps(each.sizes)}" for each in settings),
+        "Times recorded on": [series.device] * series.is_recorded,
+        "PyTorch": (each.torch for each in settings),
+        "nvcc": (f"{build.nvcc} for {build.arch}" for record in records for build in record.builds),
+        "Not measured": (
+            name
+            for name, field in (("time", "time_us"), ("counters", "profile"), ("energy", "energy"))
+            if not any(getattr(each, field) for each in series.versions)
+        ),
+    }
+    if ceilings := series.ceilings:
+        rates = (f"{name} {rate / 1e12:.0f} TFLOP/s" for name, rate in ceilings.flops_per_s.items())
+        memory = (("DRAM", ceilings.dram_bytes_per_s), ("L2", ceilings.l2_bytes_per_s))
+        facts["Ceilings"] = [*(f"{name} {rate / 1e12:.2f} TB/s" for name, rate in memory), *rates]
+    return ((name, text) for name, values in facts.items() if (text := "; ".join(dict.fromkeys(values))))

@@ -1,0 +1,40 @@
+"""What `run.expect()` returns."""
+
+from ..evidence import Goal
+from ..goals import MEASURES
+from .rendering import page, printable
+
+_MARKS = {"met": "✓", "missed": "✗", "ungraded": "○"}
+
+
+class Grades:
+    """True if every goal is met. `missed` and `ungraded` name the others."""
+
+    def __init__(self, name: str, goals: tuple[Goal, ...]) -> None:
+        self._name, self.goals = name, goals
+        self.missed = tuple(goal.name for goal in goals if goal.status == "missed")
+        self.ungraded = tuple(goal.name for goal in goals if goal.status == "ungraded")
+
+    def __bool__(self) -> bool:
+        return not (self.missed or self.ungraded)
+
+    def __str__(self) -> str:
+        met = len(self.goals) - len(self.missed) - len(self.ungraded)
+        return f"{met} of {len(self.goals)} goals met" + f", {len(self.ungraded)} ungraded" * bool(self.ungraded)
+
+    def __repr__(self) -> str:
+        rows = (f"{goal}: {', '.join(filter(None, rest))}" for goal, *rest in map(_row, self.goals))
+        return printable("\n  ".join([f"{self._name}: {self}", *rows]))
+
+    def _repr_html_(self) -> str:
+        state = "incorrect" if self.missed else "untested" if self.ungraded else "correct"
+        heads, rows = ("Goal", "Result", "Found", ""), list(map(_row, self.goals))
+        return page("followup.html", state=state, title=f"{self._name}: {self}", heads=heads, rows=rows, is_prose=True)
+
+
+def _row(goal: Goal) -> tuple[str, str, str, str]:
+    asked = goal.name
+    if goal.wanted is not None and goal.name in MEASURES:
+        asked += f" {'≤' if MEASURES[goal.name].is_upper_limit else '≥'} {goal.wanted:g}"
+    found = "" if goal.found is None else f"{goal.found:.3g}" if goal.found < 100 else f"{goal.found:,.0f}"
+    return f"{_MARKS[goal.status]} {asked}", goal.status, found, goal.detail
