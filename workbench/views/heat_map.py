@@ -12,7 +12,8 @@ _WIDTH, _HEIGHT, _LARGEST_CELL = 512, 128, 24
 
 # Both are translucent, to suit either theme. The faintest orange must still show a single wrong element.
 _RIGHT = (128, 128, 128, 50)
-_WRONG, _FAINTEST = (213, 94, 0), 120
+_WRONG, _FAINTEST = (213, 94, 0), 110
+_PARTLY = 200  # well short of opaque, so that a few right values show among wrong ones
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,8 @@ def of(failure: Failure) -> Picture:
 
 
 def _png(heat: tuple[str, ...], columns: int) -> bytes:
-    levels = range(1, HEAT_LEVELS + 1)
-    colours = {str(level): bytes([*_WRONG, _FAINTEST + (255 - _FAINTEST) * level // HEAT_LEVELS]) for level in levels}
+    opacities = [_FAINTEST + (_PARTLY - _FAINTEST) * level // HEAT_LEVELS for level in range(1, HEAT_LEVELS)] + [255]
+    colours = {str(level): bytes([*_WRONG, opacity]) for level, opacity in enumerate(opacities, 1)}
     pixels = b"".join(b"\0" + b"".join(colours.get(cell, bytes(_RIGHT)) for cell in row.ljust(columns)) for row in heat)
     header = struct.pack(">IIBBBBB", columns, len(heat), 8, 6, 0, 0, 0)  # 8 bits each of red, green, blue and alpha
     chunks = b"IHDR" + header, b"IDAT" + zlib.compress(pixels), b"IEND"
