@@ -45,12 +45,14 @@ def test_choosing_a_version_changes_every_view_of_a_recording(tmp_path):
         lab.command(page, "notebook:run-all-cells")
         expect(page.locator(".wb-pareto .point").first).to_be_visible()
         name = page.locator(".wb-dashboard .wb-name").first
+        page.get_by_label("Version").select_option("row-in-registers")
         expect(name).to_have_text("row-in-registers")
 
         def looks():
             marks = "view => [...view.querySelectorAll('.point, .point path')].map(mark => mark.style.opacity)"
             return [(page.locator(view).inner_text(), page.locator(view).evaluate(marks)) for view in VIEWS]
 
+        page.wait_for_timeout(1000)  # for the figures to follow
         before = looks()
         page.get_by_label("Version").select_option("block-per-row")
         expect(name).to_have_text("block-per-row")

@@ -4,6 +4,12 @@ addEventListener("beforeprint", () => {
   for (const folded of document.querySelectorAll(".wb-card > details")) folded.open = true;
 });
 
+// A wide table would be cut off, or make the printer shrink every page.
+for (const table of document.querySelectorAll(".wb-output table, .wb-summary")) {
+  const room = table.parentElement.clientWidth;
+  if (table.offsetWidth > room) table.style.zoom = (0.97 * room) / table.offsetWidth;
+}
+
 const panels = document.querySelectorAll("[data-figure]");
 if (panels.length) {
   const packed = Uint8Array.from(atob(document.querySelector("script#library").textContent), (byte) => byte.charCodeAt(0));

@@ -24,7 +24,7 @@ def html(path: Path, execute: bool) -> tuple[str, Markup]:
         cells, body = book["cells"], Markup("\n").join(part for cell in book["cells"] for part in _cell(cell, path))
         code = [cell for cell in cells if cell["cell_type"] == "code"]
     except (KeyError, TypeError, AttributeError, ValueError):
-        raise ValueError(f"{path} is not a notebook of format 4. Open it in JupyterLab, and save it again.") from None
+        raise ValueError(f"{path} has a damaged cell. Open it in JupyterLab, and save it again.") from None
     if code and not any(cell.get("outputs") for cell in code):
         note = "This notebook was saved without outputs. Run it and save it, or pass --execute."
         body = Markup('<p><b class="wb-warning">Note:</b> {}</p>').format(note) + body

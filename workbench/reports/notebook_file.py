@@ -15,9 +15,12 @@ def read(path: Path) -> Any:
     if path.stat().st_size > MOST_BYTES:
         raise ValueError(f"{path} is over the limit of 100 MiB. Clear its largest outputs.")
     try:
-        return json.loads(path.read_bytes())
+        book = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is not a notebook: {error}. Open it in JupyterLab, and save it again.") from None
+    if not isinstance(book, dict) or book.get("nbformat") != 4 or not isinstance(book.get("cells"), list):
+        raise ValueError(f"{path} is not a notebook of format 4. Open it in JupyterLab, and save it again.")
+    return book
 
 
 def executed(path: Path) -> Any:

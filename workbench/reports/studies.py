@@ -1,12 +1,12 @@
 """One person's studies in full, or many people's in brief."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from markupsafe import Markup
 
 from .. import change
+from ..followups.remarks import spelled
 from ..history import History
 from ..run import Run
 from ..views import card, figures
@@ -26,79 +26,91 @@ class Entry:
     """A version. `detail` is empty if it is left out."""
 
     anchor: str
+    person: str
     version: Version
-    cells: list[str]
+    cells: dict[str, str]
     detail: Markup
 
 
 class _Writer:
-    def __init__(self) -> None:
-        self._count, self._left_bytes, self.is_cut = 0, MOST_DETAIL_BYTES, False
+    """Keeps count of the room that is left."""
 
-    def entries(self, series: Series, shown: Sequence[Version], with_changes: bool) -> Iterator[Entry]:
-        before = None
-        for version in shown:
-            self._count += 1
-            detail = self.spend(_detail(series, version, before)) if not self.is_cut else Markup()
-            yield Entry(f"version-{self._count}", version, _cells(version), detail)
-            before = version if with_changes else None
+    def __init__(self) -> None:
+        self._count, self._left_bytes = 0, MOST_DETAIL_BYTES
+
+    def entry(self, series: Series, version: Version, before: Version | None = None, person: str = "") -> Entry:
+        self._count += 1
+        detail = self.spend(_detail(series, version, before)) if self._left_bytes > 0 else Markup()
+        return Entry(f"version-{self._count}", person, version, _cells(version, series if person else None), detail)
 
     def spend(self, part: Markup) -> Markup:
         self._left_bytes -= len(part.encode(errors="replace"))
-        self.is_cut |= self._left_bytes < 0
-        return Markup() if self.is_cut else part
+        return part if self._left_bytes > 0 else Markup()
+
+    def page(self, template: str, **values: object) -> Markup:
+        return Markup(page(template, is_cut=self._left_bytes <= 0, filled_columns=_filled_columns, **values))
 
 
 def html(people: Mapping[str, Sequence[History]]) -> tuple[str, Markup]:
     """The title and the body."""
-    writer = _Writer()
-    if len(people) > 1:
-        title, tables = f"{len(people)} results folders", dict[str, list[tuple[str, int, Entry]]]()
-        for person, histories in people.items():
-            for series in (history.series() for history in histories):
-                rows = tables.setdefault(card.describe(series.problem, series.problem.sizes), [])
-                entries = writer.entries(series, _handed_in(series), with_changes=False)
-                rows += [(person, len(series.versions), entry) for entry in entries]
-        return title, Markup(page("people.html", title=title, tables=tables, heads=_HEADS, is_cut=writer.is_cut))
-    [histories] = people.values()
-    everything = [history.series() for history in histories]
-    plots = [writer.spend(_figures(series)) for series in everything]
-    sections = [
-        {
-            "series": series,
-            "described": card.describe(series.problem, series.problem.sizes),
-            "finding": _finding(series),
-            "plots": drawing,
-            "entries": list(writer.entries(series, series.versions, with_changes=True)),
-            "conditions": list(_conditions(series)),
-        }
-        for series, drawing in zip(everything, plots, strict=True)
-    ]
-    title = ", ".join(dict.fromkeys(series.problem.name for series in everything))
-    return title, Markup(page("studies.html", sections=sections, heads=_HEADS, is_cut=writer.is_cut))
+    everything = {person: [history.series() for history in histories] for person, histories in people.items()}
+    return _in_brief(everything) if len(people) > 1 else _in_full(*everything.values())
 
 
 def goals(run: Run) -> str:
     return str(Grades(run.name, run._evidence.goals)) if run._evidence.goals else ""
 
 
-_HEADS = ("Verdict", "Time", "Against its baseline", "Of the floor", "Energy", "Error", "Goals")
+def _in_full(studies: list[Series]) -> tuple[str, Markup]:
+    writer = _Writer()
+    plots = [writer.spend(_figures(series)) for series in studies]
+    sections = [
+        {
+            "series": series,
+            "described": card.describe(series.problem, series.problem.sizes),
+            "finding": _finding(series),
+            "plots": drawing,
+            "entries": [
+                writer.entry(series, new, old)
+                for old, new in zip((None, *series.versions), series.versions, strict=False)
+            ],
+            "conditions": list(_conditions(series)),
+        }
+        for series, drawing in zip(studies, plots, strict=True)
+    ]
+    title = ", ".join(dict.fromkeys(series.problem.name for series in studies))
+    return title, writer.page("studies.html", sections=sections)
 
 
-def _cells(version: Version) -> list[str]:
+def _in_brief(people: Mapping[str, list[Series]]) -> tuple[str, Markup]:
+    writer, groups, title = _Writer(), dict[tuple[str, str, object], list[Entry]](), f"{len(people)} results folders"
+    for person, studies in people.items():
+        for series in studies:
+            key = series.problem.name, card.describe(series.problem, series.problem.sizes), series.problem.series
+            groups.setdefault(key, []).extend(writer.entry(series, each, person=person) for each in _handed_in(series))
+    return title, writer.page("people.html", title=title, groups=sorted(groups.items(), key=lambda group: group[0][:2]))
+
+
+def _cells(version: Version, among_others: Series | None) -> dict[str, str]:
     assert version.run
     run = version.run
     timed = run.recorded if run.recorded and version.time_us and not run.time_us else run
-    timing, is_borrowed = timed._record.timing, timed is not run
-    return [
-        run.verdict.replace("_", " ") + ", emulated" * run.emulated,
-        duration(timing.time_us) + ", recorded" * is_borrowed if timing else "",
-        str(change.from_baseline(timing)) if timing else "",
-        f"{timed.share_of_floor:.0%}" if timed.share_of_floor else "",
-        joules(version.energy.energy_mj) if version.energy else "",
-        "" if run.error is None else f"{run.error:.1e}" if run.error else "0",
-        goals(run),
-    ]
+    timing = timed._record.timing
+    return {
+        "Of": f"{len(among_others.versions)} tried" if among_others else "",
+        "On": run.device if among_others else "",
+        "Verdict": run.verdict.replace("_", " ") + ", emulated" * run.emulated,
+        "Time": duration(timing.time_us) + ", recorded" * (timed is not run) if timing else "",
+        "Against its baseline": str(change.from_baseline(timing)) if timing else "",
+        "Of the floor": f"{timed.share_of_floor:.0%}" if timed.share_of_floor else "",
+        "Energy": joules(version.energy.energy_mj) if version.energy else "",
+        "Error": "" if run.error is None else f"{run.error:.1e}" if run.error else "0",
+        "Goals": goals(run),
+    }
+
+
+def _filled_columns(entries: Sequence[Entry]) -> list[str]:
+    return [head for first in entries[:1] for head in first.cells if any(entry.cells[head] for entry in entries)]
 
 
 def _detail(series: Series, version: Version, before: Version | None) -> Markup:
@@ -149,7 +161,7 @@ def _conditions(series: Series) -> Iterator[tuple[str, str]]:
     settings = [record.conditions for record in records if record.conditions]
     facts = {
         "Days, UTC": (record.created[:10] for record in records),
-        "Run on": (f"{each.device}, at {json.dumps(each.sizes)}" for each in settings),
+        "Run on": (f"{each.device}, at {spelled(each.sizes)}" for each in settings),
         "Times recorded on": [series.device] * series.is_recorded,
         "PyTorch": (each.torch for each in settings),
         "nvcc": (f"{build.nvcc} for {build.arch}" for record in records for build in record.builds),

@@ -1,0 +1,78 @@
+"""The lessons in a real Jupyter kernel, each followed by its exercise's solution."""
+
+import re
+import shutil
+
+import nbformat
+import pytest
+
+from workbench import candidate, gpu, paste
+from workbench.build import cell as cell_build
+from workbench.build import extension, headers
+from workbench.build.device import cell_outline, launcher_arguments
+from workbench.reports.notebook_file import executed
+
+from sources import ROOT
+
+# The versions that are not meant to be correct.
+LESSONS = {
+    "01_transpose": {},
+    "02_reductions": {},
+    "03_matmul": {} if gpu.find() else {"tensor-cores": "untested"},
+    "04_fusion": {"rounded": "incorrect", "exercise": "incorrect"},
+    "05_transformer": {"does-not-compile": "compile_error", "wrong-sum": "incorrect", "exercise": "incorrect"},
+    "06_energy": {},
+}
+ON_TIME = {"share_of_floor", "speedup"}  # these goals are set for one GPU
+
+
+def shown(cell):
+    return "".join(output.get("text") or output["data"].get("text/plain", "") for output in cell.get("outputs", ()))
+
+
+def missed(cell):
+    return set(re.findall(r"✗ (\w+)", shown(cell))) - ON_TIME
+
+
+@pytest.mark.parametrize("name", [pytest.param(n, marks=[pytest.mark.slow] * (n == "04_fusion")) for n in LESSONS])
+def test_a_lesson_runs_and_only_the_solution_meets_its_goals(tmp_path, name):
+    path = shutil.copytree(ROOT / "notebooks", tmp_path / "lessons") / f"{name}.ipynb"
+    book = nbformat.read(path, 4)
+    at = next(n for n, cell in enumerate(book.cells) if cell.source.startswith('study["exercise"].expect'))
+    solution = (path.parent / f"solutions/{name}.cu").read_text()
+    book.cells[at + 1 : at + 1] = map(nbformat.v4.new_code_cell, (solution, book.cells[at].source))
+    nbformat.write(book, path)
+    cells = executed(path).cells
+    found = re.findall(r"(?m)^(\S+): (\w+)  \(", "\n".join(map(shown, cells)))
+    assert {version: verdict for version, verdict in found if verdict != "correct"} == LESSONS[name]
+    assert missed(cells[at]) and not missed(cells[at + 2]) and "✓ correct" in shown(cells[at + 2])
+    assert "Warning:" not in "".join(map(shown, cells))
+    if name == "05_transformer":
+        assert "all but the first column of every 64" in "".join(map(shown, cells))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_every_kernel_builds_for_a_t4(path, monkeypatch):
+    monkeypatch.setattr(headers, "defined", {})
+    texts = [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+    texts += [each.read_text() for each in path.parent.glob(f"solutions/{path.stem}.cu")]
+    cells, targets = [], set()
+    for text in texts:
+        first, _, rest = text.partition("\n")
+        if first.startswith("%%cuda --header"):
+            headers.define(first.split()[-1], rest)
+        elif "__global__" in text:
+            quoted = text.split('"""')[1] if first.endswith('"""') else text
+            cells.append(quoted.format(block=1024, slices=2) if "{block}" in quoted else quoted)
+    for cell in (candidate.from_code(paste.unwrap(text), None, "cell", path.parent) for text in cells):
+        if cell_outline(cell).launchers:
+            targets.add(extension.load(launcher_arguments(cell), "sm_75", cell.cuda, lambda *_: None)[1].arch)
+        else:
+            targets.add(cell_build.build(cell, "sm_75").build.arch)
+    assert targets == {"sm_75"}
+
+
+def test_notebooks_are_small_and_hold_no_widget_state():
+    for path in ROOT.glob("notebooks/*.ipynb"):
+        assert path.stat().st_size < 1e6 and "vnd.jupyter.widget" not in path.read_text()

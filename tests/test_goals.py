@@ -1,0 +1,56 @@
+"""run.expect(), on the emulator and on the tour's recording."""
+
+import pytest
+
+from sources import SOFTMAX_CELL, module, softmax_cell_with
+
+CONFLICTS = "__shared__ float s[64]; s[2 * threadIdx.x] = 0;"
+
+
+@pytest.fixture
+def study(open_study):
+    return open_study(emulate=True)
+
+
+def statuses(grades):
+    return {goal.name: goal.status for goal in grades.goals}
+
+
+def test_the_mechanism_is_graded_without_a_gpu_and_the_time_is_not(study):
+    grades = study.run(SOFTMAX_CELL).expect(bank_conflicts=0, traffic=1.5, load_bytes=16, registers=64, speedup=1)
+    assert (grades.missed, grades.ungraded) == (("traffic", "load_bytes"), ("speedup",)) and not grades
+    assert [goal.found for goal in grades.goals[1:4]] == [0, 2, 4] and "3 of 6 goals met, 1 ungraded" in repr(grades)
+    assert study["v1"].expect(coalescing=1, spill_bytes=0, error=1e-5) and not study["v1"].expect(tensor_cores=True)
+
+
+def test_conflicts_are_counted_for_each_pass_that_is_needed(study):
+    assert study.run(softmax_cell_with(CONFLICTS)).expect(bank_conflicts=0).goals[1].found == 1
+
+
+def test_a_wrong_kernel_or_none_meets_no_goal(study):
+    wrong = study.run(SOFTMAX_CELL.replace("/ sum", "")).expect(bank_conflicts=0)
+    assert statuses(wrong) == {"correct": "missed", "bank_conflicts": "ungraded"}
+    assert study.run("__global__ void k() { oops }").expect(registers=255).missed == ("correct",)
+    assert study.run(module()).expect(bank_conflicts=0, spill_bytes=0).ungraded == ("bank_conflicts", "spill_bytes")
+
+
+def test_counters_and_recorded_times_are_used_where_there_are_some(open_study):
+    study = open_study(sizes={}, emulate=True)
+    recorded = study.recorded()["thread-per-row"]
+    counted = recorded.expect(coalescing=1, occupancy=0.5, energy_mj=1e4, launches=1)
+    assert counted.missed == ("coalescing", "occupancy") and counted.goals[1].detail == "counters"
+    timed = study.run(recorded.source).expect(share_of_floor=0.8).goals[1]
+    assert (timed.status, timed.found) == ("missed", recorded.share_of_floor) and timed.detail.startswith("recorded on")
+
+
+@pytest.mark.parametrize(
+    ("goals", "words"),
+    [
+        ({"bank_conflict": 0}, "Try bank_conflicts"),
+        ({"speedup": "2"}, "a number"),
+        ({"error": float("nan")}, "a number"),
+    ],
+)
+def test_a_goal_that_cannot_be_meant_is_refused(open_study, goals, words):
+    with pytest.raises(ValueError, match=words):
+        open_study(sizes={}).recorded()["thread-per-row"].expect(**goals)
