@@ -38,14 +38,14 @@ def missed(cell):
 def test_a_lesson_runs_and_only_the_solution_meets_its_goals(tmp_path, name):
     path = shutil.copytree(ROOT / "notebooks", tmp_path / "lessons") / f"{name}.ipynb"
     book = nbformat.read(path, 4)
-    at = next(n for n, cell in enumerate(book.cells) if cell.source.startswith('study["exercise"].expect'))
+    at = next(n for n, cell in enumerate(book.cells) if '["exercise"].expect' in cell.source)
     solution = (path.parent / f"solutions/{name}.cu").read_text()
-    book.cells[at + 1 : at + 1] = map(nbformat.v4.new_code_cell, (solution, book.cells[at].source))
+    book.cells += map(nbformat.v4.new_code_cell, (solution, book.cells[at].source))
     nbformat.write(book, path)
     cells = executed(path).cells
     found = re.findall(r"(?m)^(\S+): (\w+)  \(", "\n".join(map(shown, cells)))
     assert {version: verdict for version, verdict in found if verdict != "correct"} == LESSONS[name]
-    assert missed(cells[at]) and not missed(cells[at + 2]) and "✓ correct" in shown(cells[at + 2])
+    assert missed(cells[at]) and not missed(cells[-1]) and "✓ correct" in shown(cells[-1])
     assert "Warning:" not in "".join(map(shown, cells))
     if name == "05_transformer":
         assert "all but the first column of every 64" in "".join(map(shown, cells))

@@ -97,6 +97,7 @@ def test_searches_give_verdicts_without_a_gpu(open_study):
     assert list(found.table().verdict) == ["correct", "incorrect"] and found.best is None
     study.run(module(), "plain")
     assert list(study.sweep("plain", rows=[2, 3]).table().rows) == [2, 3]
+    assert len(study.sweep("plain", rows=[64]).table()) == study["plain"].revision == 1
     assert len(list(wb.Study("softmax", {"rows": 3, "cols": 256}, results=study._history.store.folder.parent))) == 1
 
 

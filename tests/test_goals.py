@@ -31,7 +31,9 @@ def test_a_wrong_kernel_or_none_meets_no_goal(study):
     wrong = study.run(SOFTMAX_CELL.replace("/ sum", "")).expect(bank_conflicts=0)
     assert statuses(wrong) == {"correct": "missed", "bank_conflicts": "ungraded"}
     assert study.run("__global__ void k() { oops }").expect(registers=255).missed == ("correct",)
-    assert study.run(module()).expect(bank_conflicts=0, spill_bytes=0).ungraded == ("bank_conflicts", "spill_bytes")
+    assert study.run(module()).expect(bank_conflicts=0, spill_bytes=0).missed == ("bank_conflicts", "spill_bytes")
+    idle = "__global__ void idle(float4* a) { a[0] = a[1]; }\n"
+    assert study.run(idle + SOFTMAX_CELL).expect(load_bytes=16).missed == ("load_bytes",)
 
 
 def test_counters_and_recorded_times_are_used_where_there_are_some(open_study):
@@ -47,6 +49,7 @@ def test_counters_and_recorded_times_are_used_where_there_are_some(open_study):
     ("goals", "words"),
     [
         ({"bank_conflict": 0}, "Try bank_conflicts"),
+        ({"coalescing": 90}, "pass 0.9"),
         ({"speedup": "2"}, "a number"),
         ({"error": float("nan")}, "a number"),
     ],

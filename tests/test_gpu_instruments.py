@@ -68,6 +68,14 @@ def test_goals_on_the_mechanism_are_graded_without_counters(study):
     assert (grades.missed, grades.ungraded, grades.goals[2].found) == (("traffic",), (), 2)
 
 
+@pytest.mark.slow
+def test_the_timeline_times_torch_compile_on_request(study):
+    study.run(SOFTMAX_CELL)
+    assert (
+        "torch.compile" not in study.timeline().to_json() and "torch.compile" in study.timeline(compile=True).to_json()
+    )
+
+
 def test_tuning_keeps_the_fastest_correct_variant(study):
     source = "#define NAP 9\n" + SOFTMAX_CELL.replace("  x += ", "  __nanosleep(NAP);\n  x += ")
     found = study.tune(study.run(source).name, NAP=[200_000, 0], BLOCK=[32, 64])

@@ -1,15 +1,18 @@
 """Reports of studies, of a class and of notebooks, opened from a file in Chromium."""
 
 import csv
+import json
+import re
 import shutil
 
 import nbformat
 import pytest
+from hypothesis import given, strategies
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
 import workbench as wb
 from workbench.cli import main
-from workbench.reports import studies
+from workbench.reports import notebook, studies
 
 import lab
 from sources import ROOT, SOFTMAX_CELL, module
@@ -60,14 +63,21 @@ def test_markup_stays_text_and_no_cell_is_a_formula(page, study, tmp_path):
     assert [row["name"] for row in rows] == [MARKUP, "'=1+1"] and rows[0]["problem"] == "softmax"
 
 
+@pytest.mark.filterwarnings("ignore:Skipped the damaged", "ignore:Nothing could be read")
 def test_one_report_over_a_class(page, tmp_path):
     for person, source in (("first", SOFTMAX_CELL), ("<b>second", SOFTMAX_CELL.replace("/ sum", ""))):
         study = wb.Study("softmax", SIZES, results=tmp_path / "class" / person / "results", emulate=True)
         study.run(source, "exercise").expect(coalescing=1)
+        study["exercise"].expect(registers=1)
+        study.run(source, "exercise")
     shutil.copytree(ROOT / "results/recorded", tmp_path / "class/first/results/recorded")
-    visit(page, report(tmp_path / "class", tmp_path / "class.html"))
+    (tmp_path / "class/third/results").mkdir(parents=True)
+    (tmp_path / "class/first/results/softmax/20260101000000-cut.json").write_text("{")
+    text = visit(page, report(tmp_path / "class", tmp_path / "class.html"))
+    assert "Nothing could be read from: third." in text and "damaged record first/results/softmax/2026" in text
     second, first = page.locator(".wb-summary tbody tr").all_inner_texts()
-    assert second.startswith("<b>second") and "0 of 2 goals" in second and "2 of 2 goals" in first
+    assert second.startswith("<b>second") and "✗ correct" in second
+    assert "✓ correct\n✓ coalescing ≥ 1\n✗ registers ≤ 1" in first
     table = report(*(tmp_path / "class").glob("*/results"), tmp_path / "class.csv").read_text()
     assert {row["folder"] for row in csv.DictReader(table.splitlines())} == {"first", "<b>second"}
 
@@ -100,6 +110,29 @@ def test_a_notebooks_own_markup_neither_runs_nor_fetches(page, tmp_path):
     text = visit(page, report(tmp_path / "book.ipynb", tmp_path / "book.html"))
     assert text.count(MARKUP) == 3 and "kept" in text and "a script" in text
     assert [page.locator(each).count() for each in ("math mfrac", "img[src]", "a[href]")] == [1, 1, 0]
+
+
+KEYS = ["output_type", "data", "text", "text/html", "image/png", "ename", "evalue"]
+WORDS = strategies.sampled_from(
+    ["code", "markdown", "stream", "error", "display_data", "%%cuda\n", "$\\frac{$", MARKUP]
+)
+VALUES = strategies.recursive(
+    WORDS | strategies.none() | strategies.integers() | strategies.text(max_size=8),
+    lambda inner: strategies.lists(inner, max_size=3) | strategies.dictionaries(strategies.sampled_from(KEYS), inner),
+    max_leaves=8,
+)
+
+
+@given(strategies.fixed_dictionaries({"cell_type": WORDS, "source": VALUES, "outputs": VALUES}))
+def test_any_cell_is_shown_inert_or_refused(tmp_path_factory, cell):
+    path = tmp_path_factory.getbasetemp() / "any.ipynb"
+    path.write_text(json.dumps({"nbformat": 4, "cells": [cell]}))
+    try:
+        body = notebook.html(path, execute=False)[1]
+    except ValueError as error:
+        assert "damaged cell" in str(error)
+    else:
+        assert not re.search(r"<script|<[^>]*onerror", body)
 
 
 def test_a_notebook_can_be_run_first(tmp_path):

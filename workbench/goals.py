@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from .build.symbols import plain_name
 from .evidence import Accesses, Goal
 
 if TYPE_CHECKING:
@@ -16,6 +17,12 @@ SECTOR_BYTES = 32
 
 # What was found, and where it comes from; or None, and how to get it.
 Reading = tuple[float | None, str]
+
+# This misses a goal on the mechanism, or handing the work back to PyTorch would escape every one.
+_NO_KERNEL = "no kernel of its own ran"
+
+# From these values on, a share was surely meant as a percentage.
+_PERCENTAGES = {"coalescing": 1.01, "occupancy": 1.01, "share_of_floor": 20}
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,8 @@ def check(wanted: Mapping[str, object]) -> None:
             raise ValueError(f"There is no goal {name!r}. Try {close[0] if close else ', '.join(MEASURES)}.")
         if not isinstance(value, int | float) or not 0 <= value < math.inf:
             raise ValueError(f"The goal {name} needs a number that is not negative, not {value!r}.")
+        if value >= _PERCENTAGES.get(name, math.inf):
+            raise ValueError(f"The goal {name} is a share, where 1 is the whole. For {value:g}%, pass {value / 100:g}.")
 
 
 def needs_counts(run: "Run", wanted: Mapping[str, object]) -> bool:
@@ -53,7 +62,8 @@ def grade(run: "Run", wanted: Mapping[str, float]) -> tuple[Goal, ...]:
         if found is None and run.recorded and (recorded := MEASURES[name].read(run.recorded)[0]) is not None:
             found, detail = recorded, f"recorded on {run.recorded.device}"
         is_met = found is not None and (found <= limit if MEASURES[name].is_upper_limit else found >= limit)
-        graded.append(Goal(name, "ungraded" if found is None else "met" if is_met else "missed", limit, found, detail))
+        is_unknown = found is None and detail != _NO_KERNEL
+        graded.append(Goal(name, "ungraded" if is_unknown else "met" if is_met else "missed", limit, found, detail))
     return tuple(graded)
 
 
@@ -63,8 +73,10 @@ def _measured(value: Callable[["Run"], float | None], remedy: str = "it needs a 
 
 def _compiled(value: Callable[["Run"], float]) -> Callable[["Run"], Reading]:
     def read(run: "Run") -> Reading:
+        if _launched(run) == set():
+            return None, _NO_KERNEL
         try:
-            return (value(run), "compiled") if run.kernels else (None, "it has no compiled kernel")
+            return (value(run), "compiled") if run.kernels else (None, "its kernels were not compiled by nvcc")
         except ValueError as error:  # its build is not on this machine
             return None, str(error)
 
@@ -80,7 +92,18 @@ def _energy_mj(run: "Run") -> float | None:
 
 
 def _instructions(run: "Run") -> list[str]:
-    return [kind for kernel in run.inspect().kernels for kind in kernel.instructions]
+    launched = _launched(run)
+    kernels = (each for each in run.inspect().kernels if launched is None or plain_name(each.name) in launched)
+    return [kind for kernel in kernels for kind in kernel.instructions]
+
+
+def _launched(run: "Run") -> set[str] | None:
+    """The names of its own kernels that ran; None if that is not known."""
+    if run.launches is not None:
+        return {plain_name(launch.name) for launch in run.launches if launch.is_own}
+    if run.device == "cpu" and run.verdict == "correct":
+        return {plain_name(counts.kernel) for counts in run.modelled}
+    return None
 
 
 def _load_bytes(run: "Run") -> int:
@@ -93,6 +116,8 @@ def _counted(value: Callable[[Accesses, int], float]) -> Callable[["Run"], Readi
 
     def read(run: "Run") -> Reading:
         emulation = run._record.emulation or run._evidence.emulation
+        if _launched(run) == set():
+            return None, _NO_KERNEL
         if run.profile:
             used = sum((kernel.accesses for kernel in run.profile.kernels if kernel.is_own), Accesses())
             compulsory_bytes, source = run.compulsory_bytes, "counters"
@@ -102,7 +127,7 @@ def _counted(value: Callable[[Accesses, int], float]) -> Callable[["Run"], Readi
         else:
             return None, "it needs a kernel that the emulator can run, or study.profile() on a GPU"
         if not (used.sectors and compulsory_bytes):
-            return None, "no kernel of its own touches memory"
+            return None, "the problem's bytes, or its own, could not be counted"
         return value(used, compulsory_bytes), source
 
     return read

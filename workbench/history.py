@@ -85,7 +85,11 @@ class History:
 
 
 def _inherited(record: Record, before: Run | None) -> Evidence:
-    """Running a cell again, unchanged, does not lose its counters and its energy."""
-    if before and (before._record.candidate, before._record.conditions) == (record.candidate, record.conditions):
-        return Evidence(profile=before.profile, energy=before.energy) if record.timing else Evidence()
-    return Evidence()
+    """Running a cell again, unchanged, does not lose its counters, its energy and its grades."""
+
+    def essence(each: Record) -> tuple[object, ...]:
+        return each.candidate, each.conditions, each.verdict.name
+
+    if before is None or essence(before._record) != essence(record):
+        return Evidence()
+    return Evidence(profile=before.profile, energy=before.energy, goals=before._evidence.goals)

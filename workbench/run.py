@@ -136,7 +136,8 @@ class Run:
             self._emulate()
         graded = goals.grade(self, {name: float(value) for name, value in wanted.items()})
         if is_live:
-            self._add(Evidence(goals=graded))
+            by_name = {goal.name: goal for goal in (*(self._evidence.goals or ()), *graded)}
+            self._add(Evidence(goals=tuple(by_name.values())))
         return Grades(self.name, graded)
 
     def inspect(self, block: int | None = None, shared_bytes: int = 0) -> "Inspection":

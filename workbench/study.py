@@ -158,6 +158,9 @@ class Study:
         points, results = [(each, self._problem.resized(each)) for each in tuning.combinations(sizes)], []
         with LiveCard(self.name) as card:
             for number, ((point, problem), run) in enumerate(itertools.product(points, runs)):
+                if problem.series == self._problem.series:  # that is measured already
+                    results.append((point, run))
+                    continue
                 card.report(f"Running {run.name}, {number + 1} of {len(points) * len(runs)}", 0.0)
                 resized, job = copy.copy(self), self._job_of(run._record)
                 resized._problem, resized._history = problem, History(problem, self._history.store)

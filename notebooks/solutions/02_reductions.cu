@@ -1,4 +1,4 @@
-%%cuda exercise --study softmax
+%%cuda exercise --study long
 #include "rows.cuh"
 #define BLOCK 256
 

@@ -8,6 +8,7 @@ document   the page around them, with plotly.js
 """
 
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -26,7 +27,11 @@ def write(sources: Sequence[Path], output: Path, execute: bool = False) -> Path:
     if not any(source.suffix == ".ipynb" for source in sources):
         if execute:
             raise ValueError("Only a notebook can be executed. Leave out --execute.")
-        return write_studies(stored.find(sources), output)
+        people, notes = stored.find(sources)
+        absent = [f"Nothing could be read from {person}." for person, histories in people.items() if not histories]
+        for note in (*notes, *absent):
+            warnings.warn(note, stacklevel=2)
+        return write_studies(people, output, notes)
     if len(sources) > 1 or _kind(output) != "html":
         raise ValueError("A notebook goes alone into an .html file. For a table, name its results folder.")
     from . import notebook
@@ -34,8 +39,8 @@ def write(sources: Sequence[Path], output: Path, execute: bool = False) -> Path:
     return _save(document.page(*notebook.html(sources[0], execute)), output)
 
 
-def write_studies(people: People, output: Path) -> Path:
-    return _save(_csv(people) if _kind(output) == "csv" else document.page(*studies.html(people)), output)
+def write_studies(people: People, output: Path, notes: Sequence[str] = ()) -> Path:
+    return _save(_csv(people) if _kind(output) == "csv" else document.page(*studies.html(people, notes)), output)
 
 
 def _kind(output: Path) -> str:

@@ -1,7 +1,7 @@
 // Draws a report's figures. plotly.js is carried compressed, which leaves most of the file for the report itself.
 
 addEventListener("beforeprint", () => {
-  for (const folded of document.querySelectorAll(".wb-card > details")) folded.open = true;
+  for (const folded of document.querySelectorAll(".wb-card > details:not(:has(pre))")) folded.open = true;
 });
 
 // A wide table would be cut off, or make the printer shrink every page.

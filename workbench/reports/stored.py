@@ -1,8 +1,8 @@
 """Finds the studies under some folders, and whose they are."""
 
-import collections
 import os
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -10,26 +10,55 @@ from .. import recordings
 from ..history import History
 from ..store import Store, default_results, slug
 
-# Enough for CLASS/GROUP/PERSON/results/PROBLEM.
-MOST_DEPTH = 4
+# A results folder may lie four levels down, and its studies one more.
+MOST_DEPTH = 5
+
+_ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z")
 
 _RECORD = re.compile(r"\d{14}-.*\.json")
 
 
-def find(sources: Sequence[Path]) -> dict[str, list[History]]:
-    """A source is a study's folder, one that holds such folders at some depth, or a problem's name."""
-    by_results = collections.defaultdict[Path, list[History]](list)
-    for source in sources:
-        named = default_results() / slug(str(source))
-        if not (folder := source.expanduser() if source.expanduser().exists() else named).is_dir():
-            raise FileNotFoundError(f"{source} is no notebook, no folder, and no study in {default_results()}.")
-        for each in _study_folders(folder.resolve(), MOST_DEPTH):
-            if all(history.store.folder != each for history in by_results[each.parent]):
-                by_results[each.parent] += _histories(each)
-    if not (found := {results: histories for results, histories in by_results.items() if histories}):
-        raise ValueError(f"There is no stored run in {', '.join(map(str, sources))}. Name a results folder.")
-    common = os.path.commonpath(list(found))
-    return {_owner(results.relative_to(common), list(found)): histories for results, histories in found.items()}
+def find(sources: Sequence[Path]) -> tuple[dict[str, list[History]], list[str]]:
+    """Each person's studies, which may be none, and a note for each file that could not be read.
+
+    A source is a study's folder, one that holds such folders at some depth, or a problem's name.
+    """
+    by_results, empty = dict[Path, list[History]](), list[Path]()
+    with warnings.catch_warnings(record=True, action="always") as damage:
+        for folder in map(_resolved, sources):
+            studies = list(_study_folders(folder, MOST_DEPTH))
+            for each in studies:
+                if all(history.store.folder != each for history in by_results.setdefault(each.parent, [])):
+                    by_results[each.parent] += _histories(each)
+            empty += _without_studies(folder, studies)
+    if not any(by_results.values()):
+        why = f" {damage[0].message}" if damage else " Name a results folder."
+        raise ValueError(f"There is no stored run in {', '.join(map(str, sources))}.{why}")
+    common = os.path.commonpath([*by_results, *empty])
+
+    def owner(path: Path) -> str:
+        is_telling = path.name != "results" or path.parent in by_results or str(path.parent) == common
+        return (path if is_telling or str(path) == common else path.parent).relative_to(common).as_posix()
+
+    people = {owner(path): by_results.get(path, []) for path in sorted([*empty, *by_results])}
+    return people, [str(each.message).replace(common + os.sep, "") for each in damage or ()]
+
+
+def _resolved(source: Path) -> Path:
+    named = default_results() / slug(str(source))
+    if not (folder := source.expanduser() if source.expanduser().exists() else named).is_dir():
+        raise FileNotFoundError(f"{source} is no notebook, no folder, and no study in {default_results()}.")
+    return folder.resolve()
+
+
+def _without_studies(folder: Path, studies: list[Path]) -> list[Path]:
+    """The folder itself; or, if it is a class's, whatever in it looks handed in and holds no run."""
+    if not studies:
+        return [folder]
+    if any(folder in (each, each.parent) or each.parent == folder / "results" for each in studies):
+        return []
+    handed_in = (each for each in sorted(folder.iterdir()) if each.is_dir() or each.suffix in _ARCHIVES)
+    return [each for each in handed_in if each.name[0] != "." and not any(each in s.parents for s in studies)]
 
 
 def _study_folders(folder: Path, depth: int) -> Iterator[Path]:
@@ -45,11 +74,6 @@ def _study_folders(folder: Path, depth: int) -> Iterator[Path]:
 def _histories(folder: Path) -> list[History]:
     """One for each size, and for each text that the problem has had."""
     store = Store(folder)
+    store.evidence()  # so that damage there is heard of now too
     problems = {record.problem.series: record.problem for record in store.records() if record.problem}
     return [History(problem, store) for problem in problems.values()]
-
-
-def _owner(relative: Path, everyone: list[Path]) -> str:
-    """Without a last part that all of them share, as `results`."""
-    is_shared = len({each.name for each in everyone}) == 1
-    return (relative.parent if is_shared else relative).as_posix()

@@ -12,7 +12,7 @@ from ..run import Run
 from ..views import card, figures
 from ..views.dashboard import comparison, source
 from ..views.figures.style import MOST_BARS
-from ..views.grades import Grades
+from ..views.grades import Grades, listed
 from ..views.rendering import duration, joules, page
 from ..views.series import Series, Version
 from .document import bare, drawn
@@ -35,8 +35,8 @@ class Entry:
 class _Writer:
     """Keeps count of the room that is left."""
 
-    def __init__(self) -> None:
-        self._count, self._left_bytes = 0, MOST_DETAIL_BYTES
+    def __init__(self, notes: Sequence[str]) -> None:
+        self._notes, self._count, self._left_bytes = notes, 0, MOST_DETAIL_BYTES
 
     def entry(self, series: Series, version: Version, before: Version | None = None, person: str = "") -> Entry:
         self._count += 1
@@ -48,21 +48,24 @@ class _Writer:
         return part if self._left_bytes > 0 else Markup()
 
     def page(self, template: str, **values: object) -> Markup:
-        return Markup(page(template, is_cut=self._left_bytes <= 0, filled_columns=_filled_columns, **values))
+        cut = "To keep this file small, the later versions are in the summary alone. Report fewer studies at a time."
+        notes = [*self._notes, *[cut] * (self._left_bytes <= 0)]
+        return Markup(page(template, notes=notes, filled_columns=_filled_columns, **values))
 
 
-def html(people: Mapping[str, Sequence[History]]) -> tuple[str, Markup]:
+def html(people: Mapping[str, Sequence[History]], notes: Sequence[str]) -> tuple[str, Markup]:
     """The title and the body."""
-    everything = {person: [history.series() for history in histories] for person, histories in people.items()}
-    return _in_brief(everything) if len(people) > 1 else _in_full(*everything.values())
+    if len(people) > 1:
+        return _in_brief(people, _Writer(notes))
+    [histories] = people.values()
+    return _in_full([history.series() for history in histories], _Writer(notes))
 
 
 def goals(run: Run) -> str:
-    return str(Grades(run.name, run._evidence.goals)) if run._evidence.goals else ""
+    return listed(run._evidence.goals or ())
 
 
-def _in_full(studies: list[Series]) -> tuple[str, Markup]:
-    writer = _Writer()
+def _in_full(studies: list[Series], writer: _Writer) -> tuple[str, Markup]:
     plots = [writer.spend(_figures(series)) for series in studies]
     sections = [
         {
@@ -82,13 +85,20 @@ def _in_full(studies: list[Series]) -> tuple[str, Markup]:
     return title, writer.page("studies.html", sections=sections)
 
 
-def _in_brief(people: Mapping[str, list[Series]]) -> tuple[str, Markup]:
-    writer, groups, title = _Writer(), dict[tuple[str, str, object], list[Entry]](), f"{len(people)} results folders"
-    for person, studies in people.items():
-        for series in studies:
-            key = series.problem.name, card.describe(series.problem, series.problem.sizes), series.problem.series
-            groups.setdefault(key, []).extend(writer.entry(series, each, person=person) for each in _handed_in(series))
-    return title, writer.page("people.html", title=title, groups=sorted(groups.items(), key=lambda group: group[0][:2]))
+def _in_brief(people: Mapping[str, Sequence[History]], writer: _Writer) -> tuple[str, Markup]:
+    groups, title = dict[tuple[str, str, object], list[Entry]](), f"{len(people)} results folders"
+    for person, histories in people.items():
+        for history in histories:
+            series, problem = history.series(), history.problem
+            entries = groups.setdefault((problem.name, card.describe(problem, problem.sizes), problem.series), [])
+            graded = {run.name: run for run in history.runs() if run._evidence.goals}
+            for version in _handed_in(series, graded):
+                entries.append(entry := writer.entry(series, version, person=person))
+                if not entry.cells["Goals"] and (earlier := graded.get(version.name)):
+                    entry.cells["Goals"] = f"not graded since revision {earlier.revision}: {goals(earlier)}"
+    ordered = sorted(groups.items(), key=lambda group: (*group[0][:2], -len(group[1])))
+    absent = [person for person, histories in people.items() if not histories]
+    return title, writer.page("people.html", title=title, groups=ordered, absent=absent)
 
 
 def _cells(version: Version, among_others: Series | None) -> dict[str, str]:
@@ -127,10 +137,10 @@ def _fastest(series: Series) -> Version | None:
     return min((each for each in series.versions if each.time_us), key=lambda each: each.time_us or 0, default=None)
 
 
-def _handed_in(series: Series) -> list[Version]:
+def _handed_in(series: Series, graded: Mapping[str, Run]) -> list[Version]:
     """Those that were graded, and the fastest; failing both, the last."""
     best = _fastest(series) if not series.is_recorded else None
-    chosen = [each for each in series.versions if each is best or (each.run and each.run._evidence.goals)]
+    chosen = [each for each in series.versions if each is best or each.name in graded]
     return chosen or list(series.versions[-1:])
 
 

@@ -10,6 +10,7 @@ from . import heat_map, kernel_list, quoting, traffic
 from .rendering import duration, joules, page, printable, size
 
 _MARKS = {"correct": "✓", "built": "✓", "untested": "○"}
+_HUES = {"✓": "#009e73", "○": "#8a8a8a", "✗": "#d55e00"}
 _ROUTES = {"nvcc": "", "split": " and g++, by the split route,", "stock": ", by the stock route,"}
 _MAX_SIZES_SHOWN = 8
 
@@ -27,7 +28,8 @@ def html(run: Run, awaited: str = "", advises: bool = False) -> str:
     return page(
         "card.html",
         run=run,
-        mark=_MARKS.get(run.verdict, "✗"),
+        mark=(mark := _MARKS.get(run.verdict, "✗")),
+        hue=_HUES[mark],
         context=_context(run),
         reason=_reason(run),
         figures=_figures(run),

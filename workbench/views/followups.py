@@ -8,7 +8,7 @@ from ..records import Diagnostic, Record
 from . import quoting
 from .rendering import page, printable
 
-_OUTCOMES = {"clean": "found nothing", "found": "found faults", "failed": "did not finish"}
+_OUTCOMES = {"clean": "found nothing", "found": "found faults", "failed": "gave no result"}
 
 
 class Sanitized:

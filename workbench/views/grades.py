@@ -32,6 +32,11 @@ class Grades:
         return page("followup.html", state=state, title=f"{self._name}: {self}", heads=heads, rows=rows, is_prose=True)
 
 
+def listed(goals: tuple[Goal, ...]) -> str:
+    """Each with its limit, since whoever ran the cell could have changed that."""
+    return "; ".join(_row(goal)[0] for goal in goals)
+
+
 def _row(goal: Goal) -> tuple[str, str, str, str]:
     asked = goal.name
     if goal.wanted is not None and goal.name in MEASURES:

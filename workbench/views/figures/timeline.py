@@ -46,6 +46,11 @@ def draw(series: Series, chosen: Chosen) -> Spec:
         "ticktext": [style.label(e, chosen) for e in versions],
     }
     across = style.axis("", **names) if len(versions) <= style.MOST_BARS else style.axis("version, in order")
-    up = style.log_axis("time, µs", low, high * 1.15, visible=bool(known))
+    up = style.log_axis("time, µs", low, high * 1.2, visible=bool(known))
+    up |= {"tickvals": [tick for tick in up["tickvals"] if tick < high / 1.2]}
+    band = {"type": "rect", "xref": "paper", "x0": 0, "x1": 1, "y0": high / 1.2, "y1": high * 1.2, "layer": "below"}
+    shapes = [band | {"fillcolor": style.GRID, "line": {"width": 0}}] * (0 < len(timed) < len(versions))  # no times
     title = f"Timeline, {style.text(series.source, 60)}" if known else "Timeline: times need a GPU"
-    return style.figure(title, data, across | {"range": span, "showgrid": False}, up, 300 if known else 160)
+    return style.figure(
+        title, data, across | {"range": span, "showgrid": False}, up, 300 if known else 160, shapes=shapes
+    )
