@@ -15,10 +15,11 @@ from triton.testing import do_bench
 
 import workbench as wb
 from workbench.followups import outside
+from workbench.worker.protocol import REFERENCE
 
 import notebook
 
-ITSELF = "def forward(self, *inputs):\n    return type(self).forward(self, *inputs)\n"
+ITSELF = REFERENCE.source
 COPY = "import torch\nclass Model(torch.nn.Module):\n    def forward(self, x):\n        return x * 1\nn = 1 << 28\n"
 COPY += "def get_inputs():\n    return [torch.rand(n)]\ndef get_init_inputs():\n    return []\n"
 

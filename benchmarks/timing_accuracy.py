@@ -11,10 +11,11 @@ import torch
 from triton.testing import do_bench
 
 import workbench as wb
+from workbench.worker.protocol import REFERENCE
 
 import notebook
 
-ITSELF = "def forward(self, *inputs):\n    return type(self).forward(self, *inputs)\n"
+ITSELF = REFERENCE.source
 CASES = (
     ("softmax", notebook.edited_cell()),
     ("softmax", ITSELF),

@@ -58,10 +58,23 @@ class History:
             return own | recorded
         return {subject: found for subject, found in recorded.items() if not subject.startswith("reference")} | own
 
-    def runs(self, study: "Study | None" = None, evidence: dict[str, Evidence] | None = None) -> list[Run]:
+    def runs(self, study: "Study | None" = None) -> list[Run]:
         """Every revision, oldest first. `study` is where they can be run again."""
+        return self._runs(self.evidence(), study)
+
+    def newest(self, study: "Study | None" = None) -> list[Run]:
+        """Of each version on each device."""
+        return list({(run.name, run.device): run for run in self.runs(study)}.values())
+
+    def series(self) -> "Series":
+        from .views import series
+
+        evidence = self.evidence()
+        return series.of(self.problem, self._runs(evidence, None), evidence)
+
+    def _runs(self, evidence: dict[str, Evidence], study: "Study | None") -> list[Run]:
         runs, last_timed, last = [], dict[str, Record](), dict[str, Run]()
-        revisions, recorded, evidence = collections.Counter[str](), self.recordings(), evidence or self.evidence()
+        revisions, recorded = collections.Counter[str](), self.recordings()
         for record in self.records():
             name, match = record.candidate.name, recordings.match(record, recorded)
             revisions[name] += 1
@@ -72,16 +85,6 @@ class History:
             if record.timing:
                 last_timed[record.device] = record
         return runs
-
-    def newest(self, study: "Study | None" = None) -> list[Run]:
-        """Of each version on each device."""
-        return list({(run.name, run.device): run for run in self.runs(study)}.values())
-
-    def series(self) -> "Series":
-        from .views import series
-
-        evidence = self.evidence()
-        return series.of(self.problem, self.runs(None, evidence), evidence)
 
 
 def _inherited(record: Record, before: Run | None) -> Evidence:

@@ -186,8 +186,7 @@ class Study:
         from .followups import instruments
         from .views.live import LiveCard
 
-        series = self._history.series()
-        if compile and series.device and not series.compiled_us:
+        if compile and (series := self._history.series()).device and not series.compiled_us:
             with LiveCard(self.name) as card:
                 for note in instruments.time_compiled(self, card.report):
                     warnings.warn(note, stacklevel=2)
@@ -232,8 +231,7 @@ class Study:
         return f"<Study {describe(self._problem, self._problem.sizes)}; versions: {len(self._history.newest(self))}>"
 
     def _judge(self, given: submission.Submission, timeout: float, progress: "Progress", emulate: bool = False) -> Run:
-        if self._history.is_recording:
-            raise ValueError("A recording cannot be added to. Run this in the study that it came from.")
+        self._refuse_if_recording()
         if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
             raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}.")
         baseline, notes = self._find_baseline()
@@ -257,9 +255,12 @@ class Study:
 
     def _job_of(self, record: Record) -> Job:
         """For trying a stored run again."""
+        self._refuse_if_recording()
+        return Job(self._problem, record.candidate, path=self._paths.get(record.created), emulate=self._emulate)
+
+    def _refuse_if_recording(self) -> None:
         if self._history.is_recording:
             raise ValueError("A recording cannot be added to. Run this in the study that it came from.")
-        return Job(self._problem, record.candidate, path=self._paths.get(record.created), emulate=self._emulate)
 
     def _find_baseline(self) -> tuple[str | Candidate, tuple[str, ...]]:
         if self.baseline in ("eager", "compile"):

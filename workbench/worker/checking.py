@@ -21,7 +21,6 @@ _FURTHER = Plan("further", "a further draw of the problem's inputs", "It was rig
 
 @dataclass(frozen=True)
 class _Fault:
-    plan: Plan
     verdict: Verdict
     meets: str = ""
 
@@ -73,7 +72,7 @@ class Checker:
                 raise
             printing.silence(1)  # one call's printf is enough
             if self._emulator and not first and (seen := self._emulator.judged(fault.verdict if fault else None)):
-                fault = fault if fault and seen == fault.verdict else _Fault(plan, seen)
+                fault = fault if fault and seen == fault.verdict else _Fault(seen)
             first = first or fault
             classes += [fault.meets] if fault and fault.meets else []
             if first and not first.meets:
@@ -126,7 +125,7 @@ class Checker:
         if fault and explains and found.cause in ("mismatch", "not_finite", "precision"):
             cause, blame = diagnosis.weights_at_fault(pairings, self._probe)
             if cause == "ignored_weight" or not fault.meets:
-                return _Fault(WEIGHTS, replace(fault.verdict, cause=cause, reason=f"{blame} {fault.verdict.reason}"))
+                return _Fault(replace(fault.verdict, cause=cause, reason=f"{blame} {fault.verdict.reason}"))
         return fault
 
     def _probe(self, pairings: list[weights.Pairing]) -> diagnosis.Probe:
@@ -176,7 +175,7 @@ class Checker:
         verdict = Verdict("incorrect", found.cause, f"On {plan.description}, {found.detail}")
         if scene and found.path:
             verdict = diagnosis.explained(verdict, found, scene, self._contender, self._link)
-        return _Fault(plan, replace(verdict, reason=f"{verdict.reason} {advice}".strip()), found.meets)
+        return _Fault(replace(verdict, reason=f"{verdict.reason} {advice}".strip()), found.meets)
 
     def _kernelbench(self, seeks_fault: bool) -> tuple[tuple[int, int], _Fault | None]:
         """An output that its rule refuses is judged by ours as well: it may be a fault that strikes rarely."""
