@@ -8,6 +8,9 @@ import pytest
 
 import workbench as wb
 from workbench.evidence import Evidence, Variant
+from workbench.run import Run
+from workbench.views import series
+from workbench.views.dashboard import comparison
 from workbench.views.figures import energy_plots, searches
 from workbench.views.figures.paper import Figure
 
@@ -50,6 +53,15 @@ def test_a_version_keeps_its_colour_and_a_failed_one_is_marked(recorded):
     traces = [trace(each, TIMED[1]) for each in (recorded.roofline(), recorded.energy(), recorded.timeline())]
     assert len({each.marker.color[each.customdata.index(TIMED[1])] for each in traces}) == 1
     assert trace(recorded.timeline(), "skip-the-max").marker.symbol == "x"
+
+
+def test_a_time_that_is_not_shown_is_not_compared(recorded):
+    timed, twin = recorded[TIMED[0]], recorded[TIMED[1]]
+    conditions = replace(twin._record.conditions, device="cpu")
+    emulated = Run(replace(twin._record, conditions=conditions, timing=None), recorded=twin)
+    old, new = series.of(recorded._problem, [timed, emulated], {}).versions
+    assert old.time_us and new.time_us is None and "faster" not in comparison.html(old, new)
+    assert "faster" in comparison.html(*series.of(recorded._problem, [timed, twin], {}).versions)
 
 
 def test_advice_names_the_line_and_leaves_a_fast_kernel_alone(recorded):

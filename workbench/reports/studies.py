@@ -102,9 +102,8 @@ def _in_brief(people: Mapping[str, Sequence[History]], writer: _Writer) -> tuple
 
 
 def _cells(version: Version, among_others: Series | None) -> dict[str, str]:
-    assert version.run
-    run = version.run
-    timed = run.recorded if run.recorded and version.time_us and not run.time_us else run
+    assert version.run and version.measured
+    run, timed = version.run, version.measured
     timing = timed._record.timing
     return {
         "Of": f"{len(among_others.versions)} tried" if among_others else "",

@@ -16,11 +16,12 @@ REFERENCE_COLOUR = "#8a8a8a"
 
 @dataclass(frozen=True)
 class Version:
-    """The reference is one too, with no `run`. The measurements may be a recording's."""
+    """The reference is one too, with no `run`. The measurements are those of `measured`: `run`, or its recording."""
 
     name: str
     colour: str
     run: Run | None
+    measured: Run | None
     time_us: float | None
     profile: Profile | None
     energy: Energy | None
@@ -72,7 +73,8 @@ def of(problem: Problem, runs: list[Run], evidence: dict[str, Evidence]) -> Seri
     for number, name in enumerate(dict.fromkeys(run.name for run in runs)):  # a revision keeps its place and colour
         if run := newest.get(name):
             twin = run.recorded if run.recorded and run.recorded.device == device and not own else run
-            versions.append(Version(name, COLOURS[number % len(COLOURS)], run, twin.time_us, twin.profile, twin.energy))
+            colour = COLOURS[number % len(COLOURS)]
+            versions.append(Version(name, colour, run, twin, twin.time_us, twin.profile, twin.energy))
 
     def baseline_us(baseline: str) -> float | None:
         times_us = [
@@ -87,7 +89,9 @@ def of(problem: Problem, runs: list[Run], evidence: dict[str, Evidence]) -> Seri
         device=device,
         is_recorded=bool(device and not own),
         versions=tuple(versions),
-        reference=Version(REFERENCE.name, REFERENCE_COLOUR, None, baseline_us("eager"), known.profile, known.energy),
+        reference=Version(
+            REFERENCE.name, REFERENCE_COLOUR, None, None, baseline_us("eager"), known.profile, known.energy
+        ),
         work=counted._record.work if counted else None,
         ceilings=counted._record.ceilings if counted else None,
         floor_us=counted.floor_us if counted else None,

@@ -64,8 +64,7 @@ def _change(old: Any, new: Any, spell: Callable[[Any], str]) -> str:
 
 def _time_change(old: Version, new: Version) -> str:
     """As the cards say it, so that noise is no change."""
-    runs = (each.run and (each.run if each.run.time_us else each.run.recorded) for each in (old, new))
-    earlier, later = (run._record.timing if run else None for run in runs)
+    earlier, later = (each.measured._record.timing if each.measured else None for each in (old, new))
     return str(change.between(old.name, earlier, later)) if earlier and later else ""
 
 
