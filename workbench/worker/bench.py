@@ -17,7 +17,7 @@ from ..measure.reference import Reference
 from ..measure.stopwatch import Stopwatch
 from ..measure.surroundings import Surroundings
 from ..measure.trials import Trials
-from ..records import Ceilings, Conditions, Stop, Verdict, Work
+from ..records import Activity, Ceilings, Conditions, Stop, Verdict, Work
 from .link import Link
 from .protocol import Setup
 
@@ -36,6 +36,7 @@ class Gpu:
     stopwatch: Stopwatch
     surroundings: Surroundings
     ceilings: Ceilings | None
+    baseline_activity: Activity | None
 
 
 @dataclass(frozen=True)
@@ -111,11 +112,12 @@ def _rehearsed(reference: Reference, baseline: Callable[..., Any], limits: Ceili
     """CUDA loads each kernel at its first use, the baseline may compile, and CUPTI starts. All are paid for now."""
     stopwatch, inputs = Stopwatch(), reference.draw(1)
     with reference.flags.applied():
-        launches.in_order(lambda: baseline(*inputs))
+        baseline(*inputs)
+        activity = launches.activity(lambda: baseline(*inputs), stopwatch.cool)
     torch.allclose(*torch.zeros(2, 8, dtype=reference.dtype, device=reference.device))
     ratio.speedup([1.0], [1.0])  # NumPy imports part of itself at first use
     inputs.clear()
     if torch.cuda.memory_reserved() > 4 * AHEAD_MEMORY_SHARE * torch.cuda.mem_get_info()[1]:
         torch.cuda.empty_cache()
     torch.cuda.synchronize()
-    return Gpu(stopwatch, Surroundings(), limits)
+    return Gpu(stopwatch, Surroundings(), limits, activity)

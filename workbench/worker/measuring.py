@@ -74,8 +74,7 @@ def list_kernels(contender: Contender, bench: Bench, link: Link) -> None:
     found = launches.activity(
         lambda: contender.call(inputs), bench.gpu.stopwatch.cool, lambda name: plain_name(name) in own
     )
-    with link.during("prepare"), bench.reference.flags.applied():
-        link.send(Listed(found, launches.activity(lambda: bench.baseline(*inputs), bench.gpu.stopwatch.cool)))
+    link.send(Listed(found, bench.gpu.baseline_activity))
     if found and has_built and not any(launch.is_own for launch in found.launches):
         link.note("None of its own kernels ran: the work was done by PyTorch or another library.")
 
