@@ -6,13 +6,14 @@ The names in `__all__` are the public interface; every submodule is private.
 import sys
 from typing import Any
 
+from .batches import batch
 from .build.diagnostics import BuildError
 from .inline import load_inline
 from .module import cuda
 from .run import Run
 from .study import Study
 
-__all__ = ["BuildError", "Run", "Study", "cuda", "load_inline"]
+__all__ = ["BuildError", "Run", "Study", "batch", "cuda", "load_inline"]
 __version__ = "0.1.0"
 
 

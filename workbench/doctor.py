@@ -1,6 +1,7 @@
 """`workbench doctor`: tries each part for real, and names the remedy for what is missing."""
 
 import importlib.util
+import os
 import sys
 import sysconfig
 import tempfile
@@ -34,9 +35,11 @@ class Finding:
 
 
 def examine() -> list[Finding]:
+    if os.environ.get("WORKBENCH_CLUSTER"):  # then nothing else is needed here
+        return [_worker("The cluster")]
     if sys.platform != "linux":
-        return [Finding("Platform", "missing", "Stored studies can be read here. Kernels need Linux, or WSL2.")]
-    return [_torch(), _cache(), _nvcc(), _nvdisasm(), _python_headers(), _gpu(), _worker(), *_optional()]
+        return [Finding("Platform", "missing", "Kernels need Linux, WSL2 or a cluster: set WORKBENCH_CLUSTER.")]
+    return [_torch(), _cache(), _nvcc(), _nvdisasm(), _python_headers(), _gpu(), _worker("A whole run"), *_optional()]
 
 
 def _torch() -> Finding:
@@ -97,12 +100,15 @@ def _gpu() -> Finding:
     return Finding("GPU", "ok", f"{found.name} ({found.arch}), with a driver for CUDA {found.driver_cuda}")
 
 
-def _worker() -> Finding:
-    with tempfile.TemporaryDirectory() as results:
-        run = Study("transpose", {"rows": 64, "cols": 32}, results=results).run(_PROBE)
+def _worker(part: str) -> Finding:
+    try:
+        with tempfile.TemporaryDirectory() as results:
+            run = Study("transpose", {"rows": 64, "cols": 32}, results=results).run(_PROBE)
+    except (ValueError, ConnectionError) as error:
+        return Finding(part, "broken", str(error))
     if run.verdict != "correct":
-        return Finding("A whole run", "broken", f"{run.verdict}: {run.reason}")
-    return Finding("A whole run", "ok", f"a transpose was judged correct on {run.device}")
+        return Finding(part, "broken", f"{run.verdict}: {run.reason}")
+    return Finding(part, "ok", f"a transpose was judged correct on {run.device}")
 
 
 def _optional() -> list[Finding]:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 MAX_SOURCE_BYTES = 1 << 20
 
+_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+
 Source = str | os.PathLike[str]
 
 
@@ -21,32 +23,42 @@ def as_path(source: Source) -> Path | None:
     return Path(source).expanduser()
 
 
-def read(path: Path) -> str:
+def read(path: Path, most_bytes: int = MAX_SOURCE_BYTES) -> str:
     """A text file in any encoding that editors save."""
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder. Name a file in it.")
     if not path.exists():
         raise FileNotFoundError(f"There is no file {path}. Check the path; the working folder is {Path.cwd()}.")
     with path.open("rb") as file:
-        data = file.read(MAX_SOURCE_BYTES + 1)
-    _check_size(len(data), str(path))
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return normalised(data.decode("utf-16", errors="replace"))
-    if b"\0" in data:
+        data = file.read(most_bytes + 1)
+    _check_size(len(data), str(path), most_bytes)
+    if b"\0" in data and not data.startswith(_WIDE_MARKS):
         raise ValueError(f"{path} is not a text file. Save the source as UTF-8.")
+    return decoded(data)
+
+
+def decoded(data: bytes) -> str:
+    if data.startswith(_WIDE_MARKS):
+        return _plain(data.decode("utf-16", errors="replace"))
     try:
-        return normalised(data.decode("utf-8"))
+        return _plain(data.decode("utf-8"))
     except UnicodeDecodeError:
-        return normalised(data.decode("cp1252", errors="replace"))
+        return _plain(data.decode("cp1252", errors="replace"))
 
 
 def normalised(text: str) -> str:
     """Text without a byte-order mark, with Unix line ends."""
-    _check_size(len(text), "The source")
+    _check_size(len(text), "The source", MAX_SOURCE_BYTES)
+    return _plain(text)
+
+
+def _plain(text: str) -> str:
     text = text.encode(errors="replace").decode()  # a lone surrogate could not be written to a file
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _check_size(size: int, what: str) -> None:
-    if size > MAX_SOURCE_BYTES:
-        raise ValueError(f"{what} is over the limit of 1 MiB. Move generated code or data out of it.")
+def _check_size(size: int, what: str, most_bytes: int) -> None:
+    if size > most_bytes:
+        raise ValueError(
+            f"{what} is over the limit of {most_bytes >> 20} MiB. Split it, or move generated code or data out of it."
+        )

@@ -1,4 +1,4 @@
-"""Which GPU is here, asked in a child process: starting CUDA would make this one unsafe to fork."""
+"""Which GPUs are here, asked in a child process: starting CUDA would make this one unsafe to fork."""
 
 import ctypes
 import functools
@@ -15,14 +15,24 @@ DEFAULT_ARCH = "sm_90"
 
 @dataclass(frozen=True)
 class Gpu:
+    """`selector` is the value of CUDA_VISIBLE_DEVICES that leaves a process this one alone."""
+
     name: str
     arch: str
     driver_cuda: str
+    selector: str
+    multiprocessors: int
+    memory_bytes: int
+    l2_bytes: int
 
 
 def find() -> Gpu | None:
     """The first visible GPU."""
-    return _find(os.environ.get("CUDA_VISIBLE_DEVICES"))
+    return next(iter(visible()), None)
+
+
+def visible() -> tuple[Gpu, ...]:
+    return _visible(os.environ.get("CUDA_VISIBLE_DEVICES"))
 
 
 def arch() -> str:
@@ -36,27 +46,40 @@ def capability(arch: str) -> int:
 
 
 @functools.cache
-def _find(_visible: str | None) -> Gpu | None:
+def _visible(_setting: str | None) -> tuple[Gpu, ...]:
     try:
         ctypes.CDLL("libcuda.so.1")
         child = subprocess.run([sys.executable, "-P", __file__], capture_output=True, text=True, timeout=60)
     except (OSError, subprocess.TimeoutExpired):
-        return None
-    return Gpu(**json.loads(child.stdout.splitlines()[-1])) if child.returncode == 0 else None
+        return ()
+    return tuple(Gpu(**each) for each in json.loads(child.stdout.splitlines()[-1])) if child.returncode == 0 else ()
 
 
-def _describe() -> Gpu:
+def _describe(ordinal: int) -> Gpu:
     from cuda.bindings import driver
 
-    if driver.cuInit(0)[0]:
-        sys.exit(1)
-    device, attribute = driver.cuDeviceGet(0)[1], driver.CUdevice_attribute
-    major = driver.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)[1]
-    minor = driver.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)[1]
-    name = driver.cuDeviceGetName(256, device)[1].split(b"\0")[0].decode()
-    version = driver.cuDriverGetVersion()[1]
-    return Gpu(name, f"sm_{major}{minor}", f"{version // 1000}.{version % 1000 // 10}")
+    device, version = driver.cuDeviceGet(ordinal)[1], driver.cuDriverGetVersion()[1]
+    selectors = os.environ.get("CUDA_VISIBLE_DEVICES")
+
+    def attribute(name: str) -> int:
+        return int(driver.cuDeviceGetAttribute(driver.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], device)[1])
+
+    return Gpu(
+        name=driver.cuDeviceGetName(256, device)[1].split(b"\0")[0].decode(),
+        arch=f"sm_{attribute('COMPUTE_CAPABILITY_MAJOR')}{attribute('COMPUTE_CAPABILITY_MINOR')}",
+        driver_cuda=f"{version // 1000}.{version % 1000 // 10}",
+        selector=selectors.split(",")[ordinal].strip() if selectors else str(ordinal),
+        multiprocessors=attribute("MULTIPROCESSOR_COUNT"),
+        memory_bytes=int(driver.cuDeviceTotalMem(device)[1]),
+        l2_bytes=attribute("L2_CACHE_SIZE"),
+    )
+
+
+def _count() -> int:
+    from cuda.bindings import driver
+
+    return 0 if driver.cuInit(0)[0] else int(driver.cuDeviceGetCount()[1])
 
 
 if __name__ == "__main__":
-    print(json.dumps(vars(_describe())))
+    print(json.dumps([vars(_describe(ordinal)) for ordinal in range(_count())]))

@@ -41,7 +41,7 @@ def _magic(shell: Any, name: str, function: Callable[[Any, Options, str], None])
     def magic(line: str, cell: str) -> None:
         try:
             function(shell, cell_options.parse(name, line), files.normalised(cell))
-        except ValueError as error:
+        except (ValueError, ConnectionError) as error:
             raise UsageError(str(error)) from None
 
     magic.__doc__ = f"{function.__doc__}\n\n{cell_options.USAGE[name]}"

@@ -32,9 +32,13 @@ class Problem:
         """Equal for runs that answer the same question, and so may be compared."""
         return self.source.strip(), json.dumps(self.sizes, sort_keys=True), self.dtype, self.precision
 
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps(self.series).encode()).hexdigest()[:16]
+
     def reference_key(self, device: str) -> str:
         """Under which measurements of the reference are stored."""
-        return f"reference {hashlib.sha256(json.dumps(self.series).encode()).hexdigest()[:16]} on {device}"
+        return f"reference {self.digest} on {device}"
 
     def resized(self, changes: Mapping[str, Any]) -> "Problem":
         chosen = self.overrides | sizes.checked(self.source, changes)

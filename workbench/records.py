@@ -124,6 +124,10 @@ class Check:
     kernelbench: tuple[int, int] | None = None
 
     @property
+    def passes_kernelbench(self) -> bool:
+        return self.kernelbench is not None and self.kernelbench[0] == self.kernelbench[1]
+
+    @property
     def decisive(self) -> Trial | None:
         """The trial that failed, or else the one on the problem's own inputs."""
         return max(self.trials, key=lambda trial: trial.status == "failed", default=None)
@@ -246,6 +250,7 @@ class Record:
     """One run. `stages_s` is the wall time spent in each stage, as the user waited for it.
 
     The first of `failures` is of the output; a second, of the earliest layer at which it was already wrong.
+    `disputed_speedup` is of an incorrect candidate that was timed all the same, for scoring by KernelBench's rule.
     """
 
     created: str
@@ -266,7 +271,15 @@ class Record:
     reference_activity: Activity | None = None
     work: Work | None = None
     ceilings: Ceilings | None = None
+    disputed_speedup: float | None = None
     format: int = FORMAT
+
+    @property
+    def kernelbench(self) -> VerdictName | None:
+        """Its verdict. Only a version that does not build is known to fail there without being tried."""
+        if self.check:
+            return self.check.kernelbench and ("correct" if self.check.passes_kernelbench else "incorrect")
+        return self.verdict.name if self.verdict.name == "compile_error" and self.problem else None
 
     @property
     def own_kernels(self) -> set[str]:

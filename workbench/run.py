@@ -2,15 +2,15 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import advice, change, floor, goals
+from . import advice, change, floor, goals, sites
 from .evidence import Energy, Evidence, Profile
 from .followups import remarks
 from .records import Diagnostic, Failure, Kernel, Launch, Record, Traffic, Trial
-from .worker.protocol import BUILD_STAGES, Job, Setup
+from .worker.protocol import BUILD_STAGES, Job
 
 if TYPE_CHECKING:
     from .inspection import Inspection, Listing
@@ -43,7 +43,7 @@ class Run:
         self.device: str = record.device
         self.diagnostics: tuple[Diagnostic, ...] = self._diagnostics()
         self.notes: tuple[str, ...] = self._notes()
-        self.kernelbench: str | None = _kernelbench_verdict(record)
+        self.kernelbench: str | None = record.kernelbench
         self.failures: tuple[Failure, ...] = record.failures
         self.output: str = record.output
         self.kernels: tuple[Kernel, ...] = tuple({k.symbol: k for b in builds for k in b.kernels}.values())
@@ -106,7 +106,7 @@ class Run:
         problem = shapes.small(job.problem).resized(sizes or {})
         with LiveCard(self.name) as card:
             card("sanitize")
-            results = sanitizer.sanitize(self._record, job, problem, chosen)
+            results = self._call(sanitizer.sanitize, job, problem, chosen)
         if any(result.status != "failed" for result in results):
             others = (each for each in self._evidence.sanitizer or () if each.tool not in chosen)
             self._add(Evidence(sanitizer=(*others, *results)))
@@ -117,12 +117,11 @@ class Run:
         from .followups import shapes
         from .views.followups import Shapes
         from .views.live import LiveCard
-        from .worker.runner import local
 
-        job = self._job()
+        job, site = self._job(), self._site
         with LiveCard(self.name) as card:
-            results = shapes.check(job, lambda each: local.run(each, lambda _: card("shapes")))
-        local.warm(Setup.here(job.problem, emulate=job.emulate))
+            results = shapes.check(job, lambda each: site.run(each, lambda _: card("shapes")))
+        site.warm(job)
         self._add(Evidence(shapes=results))
         return Shapes(results)
 
@@ -147,19 +146,19 @@ class Run:
         """
         from .inspection import inspect
 
-        return inspect(self._record, block, shared_bytes)
+        return self._call(inspect, block, shared_bytes)
 
     def sass(self, kernel: str | None = None) -> "Listing":
         """The machine code beside its source lines, of one kernel or of all."""
         from .inspection import listing
 
-        return listing(self._record, "sass", kernel)
+        return self._call(listing, "sass", kernel)
 
     def ptx(self, kernel: str | None = None) -> "Listing":
         """The PTX beside its source lines, of one kernel or of all."""
         from .inspection import listing
 
-        return listing(self._record, "ptx", kernel)
+        return self._call(listing, "ptx", kernel)
 
     def export(self, path: str | os.PathLike[str], op: str | None = None) -> Path:
         """Write a standalone `ModelNew` file that builds with stock PyTorch.
@@ -189,21 +188,28 @@ class Run:
             raise ValueError(f"{self.name} cannot be run. Its verdict: {self.reason}")
         return self._study._job_of(self._record)
 
+    @property
+    def _site(self) -> sites.Site:
+        return self._study._site if self._study else sites.HERE
+
+    def _call(self, function: Callable[..., sites.Result], *arguments: Any) -> sites.Result:
+        """With this run's record, where its machine code is."""
+        return self._site.call(function, self._record, *arguments, built=[self._record])
+
     def _follow_fault(self, progress: "Progress") -> None:
         from .followups import sanitizer
 
         if sanitizer.is_due(self._record):
             progress("sanitize")
-            self._add(Evidence(sanitizer=sanitizer.after_fault(self._record, self._job())))
+            self._add(Evidence(sanitizer=self._call(sanitizer.after_fault, self._job())))
 
     def _emulate(self) -> None:
         from .views.live import LiveCard
-        from .worker.runner import local
 
-        job = self._job()
+        job, site = self._job(), self._site
         with LiveCard(self.name) as card:
-            record = local.run(dataclasses.replace(job, emulate=True), card)
-        local.warm(Setup.here(job.problem, emulate=job.emulate))
+            record = site.run(dataclasses.replace(job, emulate=True), card)
+        site.warm(job)
         if record.verdict.name == "correct" and record.work:
             self._add(Evidence(emulation=record.emulation, emulated_bytes=record.work.compulsory_bytes))
 
@@ -266,14 +272,6 @@ class Run:
         if self.verdict != "correct":
             return "Only a correct version is timed."
         return "Times need a GPU." if self.device == "cpu" else self.reason
-
-
-def _kernelbench_verdict(record: Record) -> str | None:
-    """Only a version that does not build is known to fail there without being tried."""
-    if record.check:
-        tally = record.check.kernelbench
-        return tally and ("correct" if tally[0] == tally[1] else "incorrect")
-    return record.verdict.name if record.verdict.name == "compile_error" and record.problem else None
 
 
 _RECORDED_FIELDS = ("device", "verdict", "baseline", "time_us", "reference_us", "speedup", "speedup_interval")

@@ -19,6 +19,9 @@ from .records import FORMAT, Record
 
 Stored = TypeVar("Stored", Record, Supplement)
 
+# Within a results folder, that of the batches' own studies.
+BATCHES = "batches"
+
 
 def default_results() -> Path:
     """`./results`, or the one beside `notebooks/` when a notebook in that folder asks."""
@@ -41,8 +44,20 @@ class Store:
     def of(cls, results: Path, problem_name: str) -> "Store":
         return cls(results.expanduser().absolute() / slug(problem_name))
 
-    def save(self, record: Record) -> None:
-        self._records.add(record, record.candidate.name)
+    def save(self, record: Record, tag: str = "") -> None:
+        """`tag` goes into the file's name, so that it can be found again without reading the others."""
+        self._records.add(record, record.candidate.name, tag)
+
+    def tagged(self) -> dict[str, list[Path]]:
+        """The files with each tag, newest first."""
+        found: dict[str, list[Path]] = {}
+        for path in sorted(self.folder.glob("*.*.json"), reverse=True):
+            found.setdefault(path.name.split(".")[-2], []).append(path)
+        return found
+
+    @staticmethod
+    def load(path: Path) -> Record | None:
+        return _load(path, Record)
 
     def supplement(self, name: str, supplement: Supplement) -> None:
         self._supplements.add(supplement, name)
@@ -69,10 +84,10 @@ class _Shelf(Generic[Stored]):
         self._kind: type[Stored] = kind
         self._read: dict[str, tuple[int, Stored | None]] = {}
 
-    def add(self, item: Stored, name: str) -> None:
+    def add(self, item: Stored, name: str, tag: str = "") -> None:
         """A reader sees the whole file or none of it, wherever the writer is killed."""
         stamp = re.sub(r"\D", "", item.created)[:14]
-        path = self._folder / f"{stamp}-{slug(name)}-{secrets.token_hex(4)}.json"
+        path = self._folder / ".".join(filter(None, [f"{stamp}-{slug(name)}-{secrets.token_hex(4)}", tag, "json"]))
         partial = path.with_suffix(".partial")
         self._folder.mkdir(parents=True, exist_ok=True)
         try:

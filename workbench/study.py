@@ -2,7 +2,6 @@
 
 import copy
 import itertools
-import math
 import os
 import sys
 import warnings
@@ -12,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import candidate, files, gpu, submission
+from . import candidate, files, sites, submission
 from . import problem as problems
 from .candidate import Candidate
 from .evidence import Evidence
@@ -20,11 +19,12 @@ from .history import History
 from .records import Record
 from .run import Run
 from .store import Store, default_results
-from .worker.protocol import DEFAULT_TIMEOUT_S, ENERGY_S, Job, Setup
+from .worker.protocol import DEFAULT_TIMEOUT_S, ENERGY_S, REFERENCE, Job, checked_timeout
 
 if TYPE_CHECKING:
     import pandas
 
+    from .tools import Tools
     from .views.dashboard import Dashboard
     from .views.figures.paper import Figure
     from .views.summaries import Measured, Sweep, Tuning
@@ -41,6 +41,7 @@ class Study:
 
     `sizes` override the problem's top-level assignments. `precision` loosens the class that `dtype` implies.
     `baseline` is "eager", "compile" or a version's name. Runs are kept in `results`/<problem>.
+    `cluster` is a Dask client or a scheduler's address, to run there.
     `emulate=True` runs kernels on the CPU even where there is a GPU.
     """
 
@@ -52,6 +53,7 @@ class Study:
         precision: str | None = None,
         baseline: str | None = "eager",
         results: str | os.PathLike[str] | None = None,
+        cluster: Any = None,
         *,
         emulate: bool = False,
     ) -> None:
@@ -60,16 +62,12 @@ class Study:
         self._history = History(self._problem, store)
         self._paths: dict[str, str | None] = {}  # of the runs made here, for what they import from beside them
         self._watchers: weakref.WeakSet[Dashboard] = weakref.WeakSet()
-        self._emulate = emulate
+        self._emulate, self._place = emulate, sites.of(cluster)
         self.baseline: str = candidate.checked_name(baseline or "eager")
         opened.pop(self.name, None)
         opened[self.name] = self
-        if sys.platform == "linux" and _in_notebook():
-            from .build.split import ahead
-            from .worker.runner import local
-
-            local.warm(Setup.here(self._problem, self.baseline == "compile", emulate))
-            ahead.start(with_emulator=emulate or not gpu.find())
+        if _in_notebook():
+            self._place.warm(Job(self._problem, REFERENCE, self.baseline, emulate=emulate))
 
     @property
     def name(self) -> str:
@@ -99,6 +97,25 @@ class Study:
             run = self._judge(given, timeout, card, emulate)
             run._follow_fault(card)
             return run
+
+    def tools(self, timeout: float = DEFAULT_TIMEOUT_S) -> "Tools":
+        """For an agent. Each call with code becomes a version here."""
+        from .tools import Tools
+
+        self._refuse_if_recording()
+        return Tools(self, checked_timeout(timeout))
+
+    def import_transcript(
+        self, path: str | os.PathLike[str], name: str | None = None, timeout: float = DEFAULT_TIMEOUT_S
+    ) -> list[Run]:
+        """Judge each kernel in an agent's log, in order, as NAME-1, NAME-2 and so on. NAME is by default the file's."""
+        from .views.live import LiveCard
+
+        runs = []
+        for given in submission.of_log(Path(path).expanduser(), name):
+            with LiveCard(given.candidate.name) as card:
+                runs.append(self._judge(given, timeout, card))
+        return runs
 
     def table(self, revisions: bool = False) -> "pandas.DataFrame":
         """A row for the newest revision of each version on each device, or for every revision."""
@@ -137,7 +154,7 @@ class Study:
         record, best = self[name]._record, None
         job = self._job_of(record)
         with LiveCard(name) as card:
-            variants = tuning.tune(job, tuning.combinations(defines), card.report)
+            variants = tuning.tune(job, tuning.combinations(defines), self._site, card.report)
             self._history.keep(record.created, name, Evidence(tuning=variants))
             if timed := [variant for variant in variants if variant.time_us]:
                 fastest = tuning.with_defines(record.candidate, min(timed, key=lambda each: each.time_us or 0).defines)
@@ -230,13 +247,31 @@ class Study:
 
         return f"<Study {describe(self._problem, self._problem.sizes)}; versions: {len(self._history.newest(self))}>"
 
-    def _judge(self, given: submission.Submission, timeout: float, progress: "Progress", emulate: bool = False) -> Run:
+    @property
+    def _site(self) -> sites.Site:
+        """Where a cluster has several kinds of GPU, a study stays on the one that it has used."""
+        return self._place.preferring(lambda: [record.device for record in reversed(self._history.records())])
+
+    def _judge(
+        self,
+        given: submission.Submission,
+        timeout: float,
+        progress: "Progress",
+        emulate: bool = False,
+        only_builds: bool = False,
+    ) -> Run:
         self._refuse_if_recording()
-        if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
-            raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}.")
         baseline, notes = self._find_baseline()
-        job = Job(self._problem, given.candidate, baseline, timeout, path=given.path, notes=given.notes + notes)
-        record = submission.judge(given, replace(job, emulate=emulate or self._emulate), progress)
+        job = Job(
+            self._problem,
+            given.candidate,
+            baseline,
+            checked_timeout(timeout),
+            path=given.path,
+            notes=given.notes + notes,
+        )
+        job = replace(job, emulate=emulate or self._emulate)
+        record = (submission.build if only_builds else submission.judge)(given, job, self._site, progress)
         self._history.add(record)
         self._paths[record.created] = given.path
         for watcher in list(self._watchers):
@@ -270,9 +305,10 @@ class Study:
                 return record.candidate, ()
         return "eager", (f"The study has no correct version {self.baseline} yet, so the baseline is eager PyTorch.",)
 
-    def _unused_name(self) -> str:
+    def _unused_name(self, pattern: str = "v{}") -> str:
         taken = {record.candidate.name for record in self._history.records()}
-        return next(name for number in range(len(taken) + 1, 2 * len(taken) + 2) if (name := f"v{number}") not in taken)
+        names = (pattern.format(number) for number in itertools.count(len(taken) + 1))
+        return next(name for name in names if name not in taken)
 
 
 def _in_notebook() -> bool:

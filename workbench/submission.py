@@ -1,13 +1,14 @@
-"""From what a user hands in to a record: read it, mend it, and send it to the runner."""
+"""From what a user hands in to a record: read it, mend it, and send it to where it runs."""
 
-import sys
+import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from . import candidate, files, indentation, paste
+from . import agent_log, candidate, files, indentation, paste
 from .build.diagnostics import BuildError
 from .candidate import Candidate
 from .records import Diagnostic, Record, Verdict
+from .sites import Site
 from .worker.protocol import Job
 from .worker.transcript import Progress, Transcript
 
@@ -35,6 +36,35 @@ def read(source: files.Source, name: str | None, default_name: str, stock: bool 
     return replace(mended(found, code.notes), path=str(path) if path else None)
 
 
+def of_text(code: str, name: str) -> Submission:
+    """What a model wrote is never taken for a path."""
+    return read(code if "\n" in code else code + "\n", name, name)
+
+
+def of_log(path: Path, name: str | None) -> list[Submission]:
+    log = agent_log.read(files.read(path, agent_log.MOST_BYTES))
+    if len(kernels := log.kernels) > agent_log.MOST_KERNELS:
+        raise ValueError(f"{path} holds over {agent_log.MOST_KERNELS:,} kernels. Split it, or use wb.batch.")
+    lost = f"The code of {log.lost} of the calls in {path.name} is cut short or broken."
+    if not kernels:
+        raise ValueError(
+            f"{lost} Get the whole log." if log.lost else f"{path} holds no tool call with a `kernel_code`."
+        )
+    if log.lost:
+        warnings.warn(f"{lost} They are left out.", stacklevel=3)
+    stem = candidate.checked_name(name or _stem(path))[: candidate.MAX_NAME_LENGTH - 5]
+    return [_of_attempt(code, f"{stem}-{number}") for number, code in enumerate(kernels, 1)]
+
+
+def _of_attempt(code: str, name: str) -> Submission:
+    """One that cannot be read keeps its place among the others."""
+    try:
+        return of_text(code, name)
+    except ValueError as error:
+        unread = Candidate(name, "module", code[: files.MAX_SOURCE_BYTES])
+        return Submission(unread, refusal=Verdict("compile_error", "unreadable", str(error)))
+
+
 def mended(found: Candidate, notes: tuple[str, ...] = ()) -> Submission:
     try:
         python, more_notes = indentation.mend(found.python)
@@ -44,15 +74,22 @@ def mended(found: Candidate, notes: tuple[str, ...] = ()) -> Submission:
     return Submission(found.with_python(python), notes + more_notes)
 
 
-def judge(given: Submission, job: Job, progress: Progress) -> Record:
-    if given.refusal:
-        return Transcript(job, progress).record(given.refusal)
-    if sys.platform != "linux":
-        reason = "Kernels run on Linux only; on Windows, use WSL2. Stored studies can be read here."
-        return Transcript(job, progress).record(Verdict("untested", "no_compiler", reason))
-    from .worker.runner import local
+def judge(given: Submission, job: Job, site: Site, progress: Progress) -> Record:
+    return refused(job, given.refusal, site) if given.refusal else site.run(job, progress)
 
-    return local.run(job, progress)
+
+def build(given: Submission, job: Job, site: Site, progress: Progress) -> Record:
+    """No more than that, unless its build cannot be reached without running it."""
+    record = judge(given, replace(job, problem=None), site, progress)
+    return (
+        judge(given, job, site, progress) if record.verdict.name == "untested" else replace(record, problem=job.problem)
+    )
+
+
+def refused(job: Job, verdict: Verdict, site: Site) -> Record:
+    """It stands beside the runs that did reach the site's GPU."""
+    device = next((each.name for each in site.gpus() if not job.emulate), "cpu")
+    return replace(Transcript(job, lambda _: None).record(verdict), device=device)
 
 
 def _stem(path: Path) -> str:

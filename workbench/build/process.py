@@ -1,12 +1,19 @@
 """Runs a compiler so that none of its processes outlives the caller, however the caller ends."""
 
+import contextlib
+import contextvars
 import os
 import signal
 import subprocess
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 LIMIT_S = 900
+
+# Called now and then while a command runs. No interrupt reaches a thread, so there this raises to stop the command.
+pulse = contextvars.ContextVar[Callable[[], None]]("pulse", default=lambda: None)
+_PULSE_S = 0.2
 
 # Messages are parsed in English. A heap that grows in large steps saves a small build a few percent.
 _SETTINGS = {"LC_ALL": "C", "MALLOC_TOP_PAD_": str(64 << 20)}
@@ -37,7 +44,7 @@ def run(command: Sequence[str | Path], folder: Path, limit_s: float = LIMIT_S) -
             process_group=0,
         ) as process:
             try:
-                output, _ = process.communicate(timeout=limit_s)
+                output = _waited_for(process, limit_s)
             finally:
                 if process.poll() is None:
                     os.killpg(process.pid, signal.SIGKILL)
@@ -46,3 +53,12 @@ def run(command: Sequence[str | Path], folder: Path, limit_s: float = LIMIT_S) -
         os.close(watched)
         os.close(lifeline)
     return process.returncode == 0, output.decode(errors="replace")
+
+
+def _waited_for(process: subprocess.Popen[bytes], limit_s: float) -> bytes:
+    deadline = time.monotonic() + limit_s
+    while time.monotonic() < deadline:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return process.communicate(timeout=_PULSE_S)[0]
+        pulse.get()()
+    raise subprocess.TimeoutExpired(process.args, limit_s)

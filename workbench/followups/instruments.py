@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from .. import gpu
 from ..evidence import Energy, Evidence, Profile
 from ..records import Record
 from ..worker.protocol import REFERENCE, Job
@@ -42,7 +41,8 @@ def profile(study: "Study", names: Sequence[str], again: bool, report: Report) -
         if not subjects:
             return notes
         report(f"Profiling {', '.join(each.name for each in subjects)}", 0.0)
-        found = profiler.profile([each.job for each in subjects], [each.record for each in subjects])
+        jobs, records = [each.job for each in subjects], [each.record for each in subjects]
+        found = study._site.call(profiler.profile, jobs, records, built=list(filter(None, records)))
     except Unavailable as lack:
         return [str(lack)]
     for subject, result in zip(subjects, found, strict=True):
@@ -55,8 +55,6 @@ def profile(study: "Study", names: Sequence[str], again: bool, report: Report) -
 
 
 def measure_energy(study: "Study", names: Sequence[str], again: bool, seconds: float, report: Report) -> list[str]:
-    from ..worker.runner import local
-
     try:
         subjects, notes = _subjects(study, names, "Joules")
     except Unavailable as lack:
@@ -68,7 +66,7 @@ def measure_energy(study: "Study", names: Sequence[str], again: bool, seconds: f
             subject.job, task="energy", energy_s=seconds, idle_w=idle_w, timeout_s=subject.job.timeout_s + seconds
         )
         heard: list[object] = []
-        record = local.run(job, heard=heard)
+        record = study._site.run(job, heard=heard)
         if energy := next((part for part in heard if isinstance(part, Energy)), None):
             study._history.keep(subject.key, subject.name, Evidence(energy=energy))
             idle_w = energy.idle_w
@@ -81,8 +79,6 @@ def measure_energy(study: "Study", names: Sequence[str], again: bool, seconds: f
 
 
 def time_compiled(study: "Study", report: Report) -> list[str]:
-    from ..worker.runner import local
-
     try:
         reference = _subjects(study, (), "Times")[0][-1]
     except Unavailable as lack:
@@ -90,7 +86,7 @@ def time_compiled(study: "Study", report: Report) -> list[str]:
     if reference.evidence.compiled_us:
         return []
     report("Compiling the reference with torch.compile", 0.0)
-    record = local.run(replace(reference.job, baseline="compile"))
+    record = study._site.run(replace(reference.job, baseline="compile"))
     if not record.timing:
         return [f"torch.compile was not timed. {record.verdict.reason}"]
     study._history.keep(reference.key, reference.name, Evidence(compiled_us=record.timing.reference_us))
@@ -102,7 +98,7 @@ def _subjects(study: "Study", names: Sequence[str], what: str) -> tuple[list[Sub
     wanted = {study[name].name for name in names}
     if study._history.is_recording:
         raise Unavailable("A recording cannot be added to. Measure in the study that it came from.")
-    if study._emulate or not (here := gpu.find()):
+    if study._emulate or not (here := next(iter(study._site.gpus()), None)):
         raise Unavailable(f"{what} need a GPU; Colab lends one. Here the views show recordings and modelled counts.")
     runs = {run.name: run for run in study if run.device == here.name and run.verdict == "correct"}
     if not runs:

@@ -24,7 +24,7 @@ def find(program: str) -> Path | None:
 
 def command(tool: list[str], jobs: Sequence[Job], folder: Path, warm_up: bool, **settings: str) -> list[str]:
     """`folder` is made, and is where the process will answer."""
-    setup = Setup.here(None)
+    setup = Setup.of(jobs[0])
     folder.mkdir()
     (folder / REQUEST_FILE).write_bytes(pickle.dumps((setup, jobs, warm_up)))
     settings["PYTHONPATH"] = os.pathsep.join([*filter(None, setup.python_path), str(Path(__file__).parents[2])])

@@ -28,7 +28,9 @@ _OPTIONS = ("--show-backtrace=device", "--strip-paths=no", "--report-api-errors=
 
 
 def is_due(record: Record) -> bool:
-    return record.verdict.cause in _FAULTS and record.device != "cpu" and bool(outside.find("compute-sanitizer"))
+    """A GPU that is not this machine's is a cluster's, which says for itself whether it has the tool."""
+    is_fault = record.verdict.cause in _FAULTS and record.device != "cpu"
+    return is_fault and (not gpu.find() or bool(outside.find("compute-sanitizer")))
 
 
 def after_fault(record: Record, job: Job) -> tuple[ToolResult, ...]:

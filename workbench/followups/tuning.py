@@ -1,27 +1,20 @@
 """One version over values of its #defines, and versions over sizes."""
 
-import contextlib
 import itertools
 import math
-import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
-from .. import gpu
-from ..build import cell as cell_build
-from ..build.device import cell_outline
 from ..candidate import Candidate
 from ..evidence import Variant
+from ..records import Record
+from ..sites import Site
 from ..worker.protocol import Job
 from .instruments import Report
 
 MOST_COMBINATIONS = 256
-
-# Each builder of extensions imports torch.
-_MOST_BUILDERS = 4
 
 
 def combinations(values: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -55,40 +48,16 @@ def with_defines(candidate: Candidate, defines: Mapping[str, Any]) -> Candidate:
     return replace(candidate, source=texts.pop(""), headers=texts)
 
 
-def tune(job: Job, tried: Sequence[dict[str, int]], report: Report) -> tuple[Variant, ...]:
-    from ..worker.runner import local
-
+def tune(job: Job, tried: Sequence[dict[str, int]], site: Site, report: Report) -> tuple[Variant, ...]:
     jobs = [replace(job, candidate=with_defines(job.candidate, defines)) for defines in tried]
-    report(f"Building {len(jobs)} variants", 0.0)
-    _build_all(jobs)
-    variants = []
-    for number, (defines, each) in enumerate(zip(tried, jobs, strict=True)):
-        report(f"Trying variant {number + 1} of {len(jobs)}", number / len(jobs))
-        record = local.run(each)
+    variants: dict[int, Variant] = {}
+
+    def keep(number: int, record: Record) -> None:
         time_us = record.timing.time_us if record.timing else None
-        variants.append(Variant(defines, record.verdict.name, record.verdict.reason, time_us))
-    return tuple(variants)
+        variants[number] = Variant(tried[number], record.verdict.name, record.verdict.reason, time_us)
 
+    def tell() -> None:
+        report(f"Trying variants, {len(variants)} of {len(jobs)} done", len(variants) / len(jobs))
 
-def _build_all(jobs: list[Job]) -> None:
-    """Only to fill the cache. A build that fails does so again in its run, which reports it."""
-    from ..worker.runner import Runner
-
-    candidate, cores = jobs[0].candidate, len(os.sched_getaffinity(0))
-    is_plain_cell = candidate.kind == "cell" and not cell_outline(candidate).launchers
-    runners = [] if is_plain_cell else [Runner() for _ in range(min(_MOST_BUILDERS, max(cores // 2, 1)))]
-
-    def build(number: int) -> None:
-        with contextlib.suppress(Exception):
-            if runners:
-                runners[number % len(runners)].run(replace(jobs[number], problem=None))
-            else:
-                cell_build.build(jobs[number].candidate, gpu.arch())
-
-    pool = ThreadPoolExecutor(len(runners) or cores)
-    try:
-        list(pool.map(build, range(len(jobs))))
-    finally:
-        pool.shutdown(cancel_futures=True)
-        for runner in runners:
-            runner.close()
+    site.run_all(enumerate(jobs), keep, tell)
+    return tuple(variants[number] for number in range(len(jobs)))

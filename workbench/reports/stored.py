@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .. import recordings
 from ..history import History
-from ..store import Store, default_results, slug
+from ..store import BATCHES, Store, default_results, slug
 
 # A results folder may lie four levels down, and its studies one more.
 MOST_DEPTH = 5
@@ -67,7 +67,7 @@ def _study_folders(folder: Path, depth: int) -> Iterator[Path]:
         yield folder
     elif depth:
         for entry in entries:
-            if entry.is_dir() and not entry.name.startswith(".") and entry.name != recordings.FOLDER:
+            if entry.is_dir() and not entry.name.startswith(".") and entry.name not in (recordings.FOLDER, BATCHES):
                 yield from _study_folders(entry, depth - 1)
 
 

@@ -1,5 +1,6 @@
 """Shows progress under a cell, in the place where the card will stand."""
 
+import collections
 import sys
 import threading
 import time
@@ -7,7 +8,7 @@ from typing import Any, Self
 
 from ..followups import sanitizer
 from ..run import Run
-from ..worker.protocol import StageName
+from ..worker.protocol import Queued, StageName
 from . import card
 
 ACTIVITIES: dict[StageName, str] = {
@@ -26,6 +27,19 @@ ACTIVITIES: dict[StageName, str] = {
 }
 
 _SHORTEST_GAP_S = 0.1
+_LOG_GAP_S = 10.0
+
+
+def activity(stage: StageName | Queued) -> str:
+    if not isinstance(stage, Queued):
+        return ACTIVITIES[stage]
+    return f"Number {stage.place} in the cluster's queue" if stage.place else "Waiting for a worker to join the cluster"
+
+
+def status_line(text: str) -> None:
+    """In a terminal, in the place of the last."""
+    if sys.stderr.isatty():
+        print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
 
 
 class LiveCard:
@@ -40,9 +54,9 @@ class LiveCard:
     def __enter__(self) -> Self:
         return self
 
-    def __call__(self, stage: StageName) -> None:
+    def __call__(self, stage: StageName | Queued) -> None:
         if time.perf_counter() - self._started - self._shown_at >= _SHORTEST_GAP_S:
-            self.report(ACTIVITIES[stage], 0.0)
+            self.report(activity(stage), 0.0)
 
     def report(self, activity: str, _share_done: float) -> None:
         elapsed_s = time.perf_counter() - self._started
@@ -70,6 +84,35 @@ class LiveCard:
             self._display.update(bundle, raw=True)
         else:
             self._display = display(bundle, raw=True, display_id=True)
+
+
+class Tally:
+    """A batch's progress: in a notebook a card, in a terminal one line, and in a log a line now and then."""
+
+    def __init__(self, total: int) -> None:
+        self._total, self._verdicts = total, collections.Counter[str]()
+        self._card, self._logged = LiveCard("Batch"), time.perf_counter()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def count(self, verdict: str) -> None:
+        self._verdicts[verdict] += 1
+
+    def show(self) -> None:
+        done, counts = self._verdicts.total(), (f"{n:,} {verdict}" for verdict, n in self._verdicts.most_common())
+        text = f"{done:,} of {self._total:,} done{': ' * bool(done)}{', '.join(counts)}"
+        if hasattr(self._card._shell, "kernel"):
+            self._card.report(text, done / self._total)
+        elif sys.stderr.isatty():
+            status_line(text)
+        elif time.perf_counter() - self._logged > _LOG_GAP_S or done == self._total:
+            self._logged = time.perf_counter()
+            print(text, file=sys.stderr, flush=True)
+
+    def __exit__(self, *_: object) -> None:
+        self._card.__exit__()
+        status_line("")
 
 
 def _bundle(run: Run, awaited: str = "") -> dict[str, str]:

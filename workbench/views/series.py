@@ -28,7 +28,7 @@ class Version:
 
     @property
     def has_failed(self) -> bool:
-        return bool(self.run and self.run.verdict not in ("correct", "untested"))
+        return bool(self.run and self.run.verdict not in ("correct", "untested", "built"))
 
 
 @dataclass(frozen=True)

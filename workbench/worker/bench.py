@@ -30,6 +30,9 @@ AHEAD_MEMORY_SHARE = 1 / 32
 # Spares whose inputs take less than this share may prepare side by side.
 SHARED_MEMORY_SHARE = 1 / 2048
 
+# A check holds about ten copies of the weights. A batch's job with more than this has the memory to itself.
+SHARED_WEIGHTS_SHARE = 1 / 128
+
 
 @dataclass(frozen=True)
 class Gpu:
@@ -70,6 +73,9 @@ def prepare(setup: Setup, link: Link) -> Bench:
     model, survey = weights.surveyed(reference.construct)
     survey, oracle, cell_model = weights.movable(model, survey), reference.construct(), reference.construct()
 
+    if setup.room:
+        is_light = is_small and 4 * survey.parameter_count <= SHARED_WEIGHTS_SHARE * memory_bytes
+        link.take_room(shared=is_light and setup.room == "shared")
     limits = ceilings.of_this_gpu(link.take_turn) if on_gpu else None
     link.take_turn(shared=is_small)
     model, cell_model = reference.place(model), reference.place(cell_model)

@@ -34,6 +34,7 @@ class Checker:
         self._given: list[Any] = []
         self._last_sample: dict[str, Any] = {}
         self._layout_fault, self._changes_inputs = "", False
+        self.passes_kernelbench = False
 
     def verdict(self) -> Verdict:
         fault = self._first_fault()
@@ -42,7 +43,8 @@ class Checker:
         self._given = []
         self._link.send(self._check(None))
         tally, late_fault = self._kernelbench(seeks_fault=fault is None)
-        self._link.send(self._check(tally))
+        self._link.send(check := self._check(tally))
+        self.passes_kernelbench = check.passes_kernelbench
         self._note_the_problem(is_audited=fault is None)
         if fault := fault or late_fault:
             return fault.verdict
@@ -51,9 +53,8 @@ class Checker:
         self._note_the_error(self._done[0])
         passed = sum(trial.status == "passed" for trial in self._done)
         trials = f"in {passed} trials" if passed > 1 else "on the problem's own inputs"
-        oracle = self._check(None).oracle
         return Verdict(
-            "correct", "passed", f"It matches the {oracle} reference at {self._precision} precision {trials}."
+            "correct", "passed", f"It matches the {check.oracle} reference at {self._precision} precision {trials}."
         )
 
     def _check(self, tally: tuple[int, int] | None) -> Check:

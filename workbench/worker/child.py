@@ -18,6 +18,8 @@ from .protocol import Assignment, Setup
 # A spare that has waited this long exits, which is the only way to give all of its GPU memory back.
 IDLE_S = 120.0
 
+_LOW_PRIORITY = 10
+
 
 def live(channel: Connection, output: int) -> None:
     """A spare may leave without a word. The runner then gives the job to another."""
@@ -26,6 +28,7 @@ def live(channel: Connection, output: int) -> None:
     os.environ.clear()
     os.environ.update(setup.environment)
     setup.adopt()
+    os.nice(_LOW_PRIORITY if setup.gives_way else 0)
     printing.silence(1, 2)
     torch.set_grad_enabled(False)
     started, imported = time.time(), set(sys.modules)

@@ -58,10 +58,14 @@ def _judge(assignment: Assignment, contender: Contender | None, bench: Bench | N
     contender.place()
     if job.task == "energy":
         return measuring.measure_energy(contender, job, bench, link)
-    outcome = Checker(contender, bench, link).verdict()
+    checker = Checker(contender, bench, link)
+    outcome = checker.verdict()
     if bench.gpu and job.task == "judge":
         if outcome.name == "correct":
             outcome = measuring.time(contender, assignment, bench, link) or outcome
+        elif job.times_disputed and checker.passes_kernelbench:
+            with contextlib.suppress(Stop):  # the first fault is the one to report
+                measuring.time(contender, assignment, bench, link)
         measuring.list_kernels(contender, bench, link)
     return outcome
 

@@ -20,6 +20,7 @@ class Link:
 
     def __init__(self, channel: Connection | None) -> None:
         self._channel = channel
+        self._uuid = ""
         self._lock: int | None = None
         self._has_turn = False
         self._reports_builds = True
@@ -57,15 +58,16 @@ class Link:
         self.enter(before)
 
     def use_gpu(self, uuid: str) -> None:
-        """The lock is in /tmp, not in the cache, so that it holds between users too."""
-        if self._lock is not None:
-            return
-        path = f"/tmp/kernel-workbench-{uuid}.lock"
-        with contextlib.suppress(FileExistsError):
-            created = os.open(path, os.O_CREAT | os.O_EXCL)
-            os.fchmod(created, 0o444)
-            os.close(created)
-        self._lock = os.open(path, os.O_RDONLY)
+        if self._lock is None:
+            self._uuid, self._lock = uuid, _lock_file(uuid)
+
+    def take_room(self, shared: bool) -> None:
+        """A claim on the GPU's memory, until this process ends. Whoever waits holds the door, so none can overtake."""
+        if self._uuid:
+            door, room = _lock_file(f"{self._uuid}-door"), _lock_file(f"{self._uuid}-room")
+            self._acquire(door, fcntl.LOCK_EX)
+            self._acquire(room, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+            os.close(door)
 
     def take_turn(self, shared: bool = False) -> None:
         """Until `end_turn` or this process's end, however that comes, no other worker uses the GPU.
@@ -73,12 +75,7 @@ class Link:
         Turns that are `shared`, for work that is small and is not timed, may overlap each other.
         """
         if self._lock is not None:
-            kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
-            try:
-                fcntl.flock(self._lock, kind | fcntl.LOCK_NB)
-            except BlockingIOError:
-                with self.during("wait"):
-                    fcntl.flock(self._lock, kind)
+            self._acquire(self._lock, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
             self._has_turn = True
 
     def end_turn(self) -> None:
@@ -113,3 +110,20 @@ class Link:
             yield
         finally:
             self._reports_builds = True
+
+    def _acquire(self, lock: int, kind: int) -> None:
+        try:
+            fcntl.flock(lock, kind | fcntl.LOCK_NB)
+        except BlockingIOError:
+            with self.during("wait"):
+                fcntl.flock(lock, kind)
+
+
+def _lock_file(name: str) -> int:
+    """In /tmp, not in the cache, so that it holds between users too."""
+    path = f"/tmp/kernel-workbench-{name}.lock"
+    with contextlib.suppress(FileExistsError):
+        created = os.open(path, os.O_CREAT | os.O_EXCL)
+        os.fchmod(created, 0o444)
+        os.close(created)
+    return os.open(path, os.O_RDONLY)

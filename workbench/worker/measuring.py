@@ -21,7 +21,7 @@ from .protocol import BASELINE_NAMES, REFERENCE, Assignment, Job, Listed
 
 
 def time(contender: Contender, assignment: Assignment, bench: Bench, link: Link) -> Verdict | None:
-    """A verdict, if it turns out wrong after all. Then it gets no time."""
+    """A verdict, if it turns out wrong after all. Then its record gets no time."""
     assert bench.gpu
     baseline, reference, gpu = assignment.job.baseline, bench.reference, bench.gpu
     own_flags, rival, rival_flags = Flags.current(), bench.baseline, reference.flags
@@ -35,13 +35,13 @@ def time(contender: Contender, assignment: Assignment, bench: Bench, link: Link)
     with own_flags.applied():
         timing = sampler.compare(*subjects, name)
     contender.seal.verify()
+    link.send(timing)
     warnings = gpu.surroundings.warnings()
     if not contender.is_stateful:
         with link.during("prepare"):
             wrong = spot_check.verdict(sampler.pairs, bench.trials.for_seed, reference.problem.precision)
         if wrong:
             return wrong
-    link.send(timing)
     if gpu.ceilings and bench.work:
         warnings.append(floor.beyond_the_hardware(bench.work, gpu.ceilings, timing.time_us))
     if not gpu.stopwatch.joins_streams:

@@ -1,5 +1,6 @@
 """The notebook's handles on the parent process and on one worker."""
 
+import atexit
 import contextlib
 import json
 import os
@@ -9,6 +10,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -128,3 +130,29 @@ class Worker:
             self._open.remove(self._output)
         self._printed = (self._printed + data)[:MAX_OUTPUT_BYTES]
         self._printed_bytes += len(data)
+
+
+class Nursery:
+    """Keeps one parent alive, for any number of threads to ask for workers."""
+
+    def __init__(self) -> None:
+        self._parent: Parent | None = None
+        self._lock = threading.RLock()
+
+    def worker(self, setup: Setup) -> Worker:
+        with self._lock:
+            if self._parent and not self._parent.is_alive:
+                self.close()
+            self._parent = self._parent or Parent()
+            return Worker(self._parent, setup)
+
+    def close(self, lost: Parent | None = None) -> None:
+        """End every process; or, given a parent that was lost, only if no other thread has replaced it yet."""
+        with self._lock:
+            if self._parent and lost in (None, self._parent):
+                self._parent.close()
+                self._parent = None
+
+
+nursery = Nursery()
+atexit.register(nursery.close)

@@ -4,6 +4,7 @@ The notebook sends a Setup, and later one Job. The worker answers with any numbe
 of a record, then one Verdict, and exits.
 """
 
+import math
 import os
 import sys
 from dataclasses import dataclass
@@ -33,7 +34,11 @@ BUILD_STAGES = ("build", "headers", "stock", "emulate")
 
 @dataclass(frozen=True)
 class Setup:
-    """What a spare prepares. It sees the notebook's folder, packages and environment."""
+    """What a spare prepares. It sees the notebook's folder, packages and environment.
+
+    Where many jobs run at once, `room` says whether this one may share the GPU's memory with others that are small,
+    and a build gives way to the jobs that are being timed.
+    """
 
     problem: Problem | None
     compiled_baseline: bool
@@ -41,14 +46,16 @@ class Setup:
     python_path: tuple[str, ...]
     environment: dict[str, str]
     strided: bool
+    room: Literal["shared", "whole"] | None = None
+    gives_way: bool = False
 
     @classmethod
-    def here(
-        cls, problem: Problem | None, compiled_baseline: bool = False, emulate: bool = False, strided: bool = False
-    ) -> "Setup":
-        environment = dict(os.environ) | ({"CUDA_VISIBLE_DEVICES": ""} if emulate else {})
+    def of(cls, job: "Job", selector: str | None = None) -> "Setup":
+        """`selector` chooses a GPU other than the first."""
+        visible = "" if job.emulate else selector
+        environment = dict(os.environ) | ({} if visible is None else {"CUDA_VISIBLE_DEVICES": visible})
         folder = os.path.abspath(os.curdir)  # noqa: PTH100
-        return cls(problem, compiled_baseline, folder, tuple(sys.path), environment, strided)
+        return cls(job.problem, job.baseline == "compile", folder, tuple(sys.path), environment, job.strided)
 
     def adopt(self) -> None:
         """In a process that has its environment already."""
@@ -62,7 +69,8 @@ class Job:
     """Without a problem, the candidate is only built. `baseline` is "eager", "compile" or a stored version.
 
     The task "check" leaves out the timing. "energy" measures that alone, for `energy_s`, and the idle power too
-    unless it is given. With `strided`, the inputs are not contiguous.
+    unless it is given. With `strided`, the inputs are not contiguous. With `times_disputed`, a candidate that only
+    KernelBench's rule accepts is timed too.
     """
 
     problem: Problem | None
@@ -77,6 +85,13 @@ class Job:
     strided: bool = False
     energy_s: float = ENERGY_S
     idle_w: float | None = None
+    times_disputed: bool = False
+
+
+def checked_timeout(timeout: float) -> float:
+    if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
+        raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}.")
+    return timeout
 
 
 @dataclass(frozen=True)
@@ -91,6 +106,13 @@ class Assignment:
 @dataclass(frozen=True)
 class Stage:
     name: StageName
+
+
+@dataclass(frozen=True)
+class Queued:
+    """A cluster has not begun the job. `place` counts from 1, and is None while there is no worker to wait for."""
+
+    place: int | None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
-"""Runs jobs on this machine: one process a candidate, with the next one warm."""
+"""Runs jobs on this machine: one process a candidate."""
 
-import atexit
 import subprocess
 import threading
 
@@ -12,7 +11,7 @@ from ..build.diagnostics import BuildError
 from ..build.toolchain import ToolchainError
 from ..records import Record, Verdict
 from . import verdicts
-from .processes import Parent, Worker
+from .processes import Worker, nursery
 from .protocol import Assignment, Job, Setup, Stage
 from .transcript import Progress, Transcript
 
@@ -23,62 +22,37 @@ _KILL_WAIT_S = 5.0
 
 
 class Runner:
-    def __init__(self) -> None:
-        self._parent: Parent | None = None
-        self._spare: Worker | None = None
-        self._one_at_a_time = threading.RLock()
+    """Starts a worker when a job is ready for one. Any number of threads may use it at once."""
 
     def warm(self, setup: Setup) -> None:
-        """Have a spare prepare this setup, unless one is doing so. Returns at once."""
-        with self._one_at_a_time:
-            if self._parent and not self._parent.is_alive:
-                self.close()
-            if self._spare and (self._spare.setup != setup or self._spare.has_left()):
-                self._spare.kill()
-                self._spare = None
-            self._parent = self._parent or Parent()
-            self._spare = self._spare or Worker(self._parent, setup)
+        """Told what the next job is likely to need."""
 
-    def run(self, job: Job, progress: Progress = lambda stage: None, heard: list[object] | None = None) -> Record:
+    def run(self, job: Job, setup: Setup, progress: Progress, heard: list[object] | None = None) -> Record:
         """`heard` is given all that the worker sends, with what a record has no place for."""
-        with self._one_at_a_time:
-            setup = Setup.here(job.problem, job.baseline == "compile", job.emulate, job.strided)
-            transcript = Transcript(job, progress, heard)
-            transcript.hear(None)
-            if job.problem:
-                self.warm(setup)  # it prepares while nvcc runs
-            arch = job.arch or gpu.arch()
-            try:
-                image = cell_build.build(job.candidate, arch)
-            except BuildError as error:
-                return transcript.record(error.verdict)
-            except ToolchainError as error:
-                return transcript.record(verdicts.no_compiler(error))
-            except subprocess.TimeoutExpired:
-                return transcript.record(verdicts.timed_out("build", process.LIMIT_S))
-            transcript.hear(image.build if image else None)
-            if verdict := _without_running(job, image):
-                return transcript.record(verdict)
-            return self._dispatch(Assignment(job, arch, image), setup, transcript)
+        transcript = Transcript(job, progress, heard)
+        transcript.hear(None)
+        if job.problem:
+            self.warm(setup)  # it prepares while nvcc runs
+        arch = job.arch or gpu.arch()
+        try:
+            image = cell_build.build(job.candidate, arch)
+        except BuildError as error:
+            return transcript.record(error.verdict)
+        except ToolchainError as error:
+            return transcript.record(verdicts.no_compiler(error))
+        except subprocess.TimeoutExpired:
+            return transcript.record(verdicts.timed_out("build", process.LIMIT_S))
+        transcript.hear(image.build if image else None)
+        if verdict := _without_running(job, image):
+            return transcript.record(verdict)
+        return self._dispatch(Assignment(job, arch, image), setup, transcript)
 
-    def close(self) -> None:
-        """End every process. The next job starts new ones."""
-        with self._one_at_a_time:
-            if self._spare:
-                self._spare.kill()
-            if self._parent:
-                self._parent.close()
-            self._parent = self._spare = None
-
-    def _take_spare(self, setup: Setup) -> Worker:
-        self.warm(setup)
-        worker, self._spare = self._spare, None
-        assert worker
-        return worker
+    def _take(self, setup: Setup) -> Worker:
+        return nursery.worker(setup)
 
     def _dispatch(self, assignment: Assignment, setup: Setup, transcript: Transcript) -> Record:
         for attempts_left in (1, 0):
-            worker, verdict = self._take_spare(setup), None
+            worker, verdict = self._take(setup), None
             try:
                 transcript.hear(Stage("start"))
                 worker.send(assignment)
@@ -88,23 +62,54 @@ class Runner:
                 is_running = transcript.stage != "start" and (verdict is None or verdict.name == "timeout")
                 worker.kill(_KILL_WAIT_S if is_running else 0)
                 if worker.has_ended and worker.status is None:  # a dying parent may still look alive
-                    self.close()
+                    nursery.close(worker.parent)
                 if setup.problem:
                     self.warm(setup)
             is_blameless = worker.status is None or transcript.stage in ("start", "prepare", "wait")
             if verdict or not (attempts_left and is_blameless):
                 break
-        return transcript.record(verdict or self._post_mortem(worker, transcript, output), output)
+        return transcript.record(verdict or _post_mortem(worker, transcript, output), output)
 
-    def _post_mortem(self, worker: Worker, transcript: Transcript, output: str) -> Verdict:
-        if worker.status is not None:
-            return verdicts.died(transcript.stage, worker.status, output)
-        said = worker.parent.last_words() if transcript.stage == "start" else ""
-        return Verdict(
-            "untested",
-            "no_worker",
-            f"The worker's parent process ended. Run `workbench doctor`. {said}".strip(),
-        )
+
+class WarmRunner(Runner):
+    """One job at a time, with a spare prepared for the next."""
+
+    def __init__(self) -> None:
+        self._spare: Worker | None = None
+        self._one_at_a_time = threading.RLock()
+
+    def warm(self, setup: Setup) -> None:
+        """Returns at once."""
+        with self._one_at_a_time:
+            if self._spare and (self._spare.setup != setup or self._spare.has_left()):
+                self.dismiss()
+            self._spare = self._spare or nursery.worker(setup)
+
+    def run(self, job: Job, setup: Setup, progress: Progress, heard: list[object] | None = None) -> Record:
+        with self._one_at_a_time:
+            return super().run(job, setup, progress, heard)
+
+    def dismiss(self) -> None:
+        """The spare gives its GPU memory back."""
+        with self._one_at_a_time:
+            if self._spare:
+                self._spare.kill()
+            self._spare = None
+
+    def _take(self, setup: Setup) -> Worker:
+        self.warm(setup)
+        worker, self._spare = self._spare, None
+        assert worker
+        return worker
+
+
+def _post_mortem(worker: Worker, transcript: Transcript, output: str) -> Verdict:
+    if worker.status is not None:
+        return verdicts.died(transcript.stage, worker.status, output)
+    said = worker.parent.last_words() if transcript.stage == "start" else ""
+    return Verdict(
+        "untested", "no_worker", f"The worker's parent process ended. Run `workbench doctor`. {said}".strip()
+    )
 
 
 def _without_running(job: Job, image: Image | None) -> Verdict | None:
@@ -128,6 +133,5 @@ def _follow(worker: Worker, transcript: Transcript, timeout_s: float) -> Verdict
     return None
 
 
-# One for the whole notebook, so that it has one parent and one spare however many studies it opens.
-local = Runner()
-atexit.register(local.close)
+# One for the whole notebook, so that it has one spare however many studies it opens.
+local = WarmRunner()

@@ -24,10 +24,10 @@ from ..records import (
     Work,
     now,
 )
-from .protocol import Job, Listed, Note, Stage, StageName
+from .protocol import Job, Listed, Note, Queued, Stage, StageName
 
-# Called often while a job runs, with its stage.
-Progress = Callable[[StageName], None]
+# Called often while a job runs, with its stage. To stop the job, it raises.
+Progress = Callable[[StageName | Queued], None]
 
 Part = TypeVar("Part")
 
@@ -88,6 +88,7 @@ class Transcript:
             reference_activity=listed.baseline if listed else None,
             work=self._last(Work),
             ceilings=self._last(Ceilings),
+            disputed_speedup=timing.speedup if timing and verdict.name == "incorrect" else None,
         )
 
     def _all(self, kind: type[Part]) -> tuple[Part, ...]:

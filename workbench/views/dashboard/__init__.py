@@ -147,7 +147,7 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
             notes = ["It was interrupted."]
             try:
                 notes = work()
-            except (ValueError, ToolchainError) as error:
+            except (ValueError, ToolchainError, ConnectionError) as error:
                 notes = [str(error)]
             finally:
                 self._bar.layout.display = "none"

@@ -1,0 +1,50 @@
+"""Many candidates against many problems.
+
+entries   which file answers which problem, and which answers are missing
+judging   runs what has no stored record yet
+rows      one line of the table from each record
+scores    verdict counts and fast_p, from the table
+result    what `wb.batch` gives
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .. import sites
+from ..store import BATCHES, default_results
+from ..worker.protocol import DEFAULT_TIMEOUT_S, checked_timeout
+from . import entries, judging
+
+if TYPE_CHECKING:
+    from .result import Batch
+
+Location = str | os.PathLike[str]
+
+
+def batch(
+    candidates: Mapping[str, Location] | Sequence[Location] | Location,
+    problems: Location | None = None,
+    *,
+    sizes: Mapping[str, Any] | None = None,
+    dtype: object = "fp32",
+    precision: str | None = None,
+    timeout: float = DEFAULT_TIMEOUT_S,
+    results: Location | None = None,
+    cluster: Any = None,
+    emulate: bool = False,
+    again: bool = False,
+) -> "Batch":
+    """Judge folders of candidates, each under a label, against a folder of problems or the bundled ones.
+
+    What is stored in `results` already is not judged anew, unless `again` is set: so a batch resumes after a kill.
+    `sizes` apply to each problem that has them. The rest is as for a Study.
+    """
+    from .result import Batch
+
+    shelf = entries.Problems(Path(problems).expanduser() if problems else None, sizes or {}, dtype, precision)
+    found = entries.find(entries.labelled(candidates), shelf)
+    folder = (Path(results) if results else default_results()).expanduser().absolute() / BATCHES
+    settings = judging.Settings(folder, sites.of(cluster), checked_timeout(timeout), emulate, again)
+    return Batch(judging.judge(found, settings), settings)

@@ -1,0 +1,102 @@
+"""Runs each entry that has no stored record yet. The records are the only state, so a kill can lose or repeat none."""
+
+import functools
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from .. import submission
+from ..records import Record
+from ..sites import Site
+from ..store import Store
+from ..views.live import Tally
+from ..worker.protocol import Job
+from ..worker.transcript import without_folders
+from . import rows
+from .entries import Entry
+from .rows import Row
+
+# These say nothing of the candidate, so its next batch tries it again.
+_PASSING_CAUSES = ("no_worker", "no_compiler", "wrong_setting", "problem_failed", "too_large", "killed")
+
+
+@dataclass(frozen=True)
+class Settings:
+    results: Path
+    site: Site
+    timeout_s: float
+    emulate: bool
+    again: bool
+
+
+def judge(entries: list[Entry], settings: Settings) -> list[tuple[Entry, Row]]:
+    site = settings.site.preferring(lambda: ())
+    devices = {each.name for each in site.gpus() if not settings.emulate} or {"cpu"}
+    settings.results.mkdir(parents=True, exist_ok=True)
+    found: dict[int, Row] = {}
+
+    @functools.lru_cache(maxsize=1)  # entries come problem by problem
+    def tagged(problem_name: str) -> dict[str, list[Path]]:
+        return Store.of(settings.results, problem_name).tagged()
+
+    def settle(number: int, row: Row) -> None:
+        found[number] = row
+        tally.count(row.verdict)
+
+    def keep(key: tuple[int, str], record: Record) -> None:
+        number, tag = key
+        Store.of(settings.results, entries[number].task.name).save(record, tag)
+        settle(number, rows.of(entries[number], record))
+
+    def jobs() -> Iterator[tuple[tuple[int, str], Job]]:
+        for number, entry in enumerate(entries):
+            if isinstance(given := _read(entry), Row):
+                settle(number, given)
+                continue
+            job = _job(entry, given, settings)
+            tag = _tag(job)
+            stored = map(Store.load, () if settings.again else tagged(entry.task.name).get(tag, ()))
+            if record := next((each for each in stored if each and _still_holds(each, devices, settings)), None):
+                settle(number, rows.of(entry, record))
+            elif given.refusal:
+                keep((number, tag), submission.refused(job, given.refusal, site))
+            else:
+                yield (number, tag), job
+
+    with Tally(len(entries)) as tally:
+        site.run_all(jobs(), keep, tally.show)
+    return [(entry, found[number]) for number, entry in enumerate(entries)]
+
+
+def _read(entry: Entry) -> submission.Submission | Row:
+    if entry.task.problem is None:
+        return rows.without_record(entry, "untested", "no_problem", without_folders(entry.task.trouble))
+    if entry.file is None or not Path(entry.file).exists():
+        return rows.without_record(entry, "missing", "no_file", "There is no candidate for this problem.")
+    try:
+        return submission.read(Path(entry.file), f"{entry.label}/{entry.sample}", "")
+    except (ValueError, OSError) as error:
+        return rows.without_record(entry, "compile_error", "unreadable", without_folders(str(error)))
+
+
+def _job(entry: Entry, given: submission.Submission, settings: Settings) -> Job:
+    return Job(
+        entry.task.problem,
+        given.candidate,
+        timeout_s=settings.timeout_s,
+        path=given.path,
+        notes=given.notes,
+        emulate=settings.emulate,
+        times_disputed=True,
+    )
+
+
+def _tag(job: Job) -> str:
+    assert job.problem
+    return hashlib.sha256(repr((job.problem.series, job.candidate)).encode()).hexdigest()[:24]
+
+
+def _still_holds(record: Record, devices: set[str], settings: Settings) -> bool:
+    was_hurried = record.verdict.name == "timeout" and max(record.stages_s.values(), default=0) < settings.timeout_s
+    return record.device in devices and record.verdict.cause not in _PASSING_CAUSES and not was_hurried
