@@ -14,6 +14,7 @@ import nbformat
 
 from workbench import gpu
 from workbench.reports.notebook_file import executed
+from workbench.store import BATCHES
 
 ROOT = Path(__file__).parents[1]
 
@@ -30,7 +31,7 @@ def main() -> None:
         for path in notebooks:
             started = time.perf_counter()
             nbformat.write(executed(copies / path.name), ROOT / "notebooks" / path.name)
-            for folder in results.iterdir():
+            for folder in (each for each in results.iterdir() if each.name != BATCHES):
                 shutil.rmtree(ROOT / "results/recorded" / folder.name, ignore_errors=True)
                 shutil.copytree(folder, ROOT / "results/recorded" / folder.name)
             print(f"{path.name}: {time.perf_counter() - started:.0f} s")

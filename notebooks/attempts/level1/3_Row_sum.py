@@ -1,0 +1,17 @@
+import torch
+
+rows, cols = 8192, 4096
+SMALL_SIZES = {"rows": 16, "cols": 512}
+
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return x.sum(dim=1)
+
+
+def get_inputs():
+    return [torch.rand(rows, cols)]
+
+
+def get_init_inputs():
+    return []
