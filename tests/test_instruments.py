@@ -7,6 +7,7 @@ from workbench import candidate, floor
 from workbench.followups import Unavailable, blame, outside, profiler, tuning
 from workbench.measure import work
 from workbench.records import Ceilings, Work
+from workbench.worker.protocol import REFERENCE, Job
 
 N = 32
 BYTES = 4 * N * N
@@ -55,7 +56,7 @@ def test_a_missing_or_refusing_profiler_names_the_remedy(tmp_path, monkeypatch, 
     program.chmod(0o755)
     monkeypatch.setattr(outside, "find", lambda _: said and program)
     with pytest.raises(Unavailable, match=words):
-        profiler.profile([], [])
+        profiler.profile([Job(None, REFERENCE)], [None])
 
 
 def test_a_variant_changes_only_the_value():

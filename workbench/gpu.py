@@ -62,7 +62,8 @@ def _describe(ordinal: int) -> Gpu:
     selectors = os.environ.get("CUDA_VISIBLE_DEVICES")
 
     def attribute(name: str) -> int:
-        return int(driver.cuDeviceGetAttribute(driver.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], device)[1])
+        wanted = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(driver.cuDeviceGetAttribute(wanted, device)[1])
 
     return Gpu(
         name=driver.cuDeviceGetName(256, device)[1].split(b"\0")[0].decode(),
