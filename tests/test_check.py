@@ -231,3 +231,11 @@ assert torch.backends.mkldnn.matmul.fp32_precision != 'bf16' and not torch.is_au
 assert torch.get_default_dtype() == x.dtype
 return x * 2"""
     assert open_study(problem(watchful)).run(f"import torch\n{setting}\n" + module("return x * 2")).verdict == "correct"
+
+
+def test_a_module_may_lean_on_the_problems_names_as_in_kernelbench(open_study):
+    study = open_study(problem("return x * n"))
+    leaning, own = study.run(module("return x * n")), study.run("n = 64\n" + module("return x * max(n, 1)"))
+    assert (leaning.verdict, own.verdict) == ("correct", "correct")
+    assert any("takes n from the problem" in note for note in leaning.notes) and not own.notes
+    assert study.run(module("return x * m")).cause == "exception"

@@ -47,7 +47,7 @@ class Reference:
         self.problem, self.device, self._strided = problem, device, strided
         self.dtype: torch.dtype = getattr(torch, DTYPES[problem.dtype])
         self.overrides = problem.overrides if device.type == "cuda" else problem.cpu_overrides()
-        self._names = import_source(sizes.override(problem.source, self.overrides), FILENAME, {})
+        self.names = import_source(sizes.override(problem.source, self.overrides), FILENAME, {})
         self.flags = self.own_flags = Flags.current()
         if problem.precision != problem.dtype:
             self.flags = self.flags.but(matmul_tf32=True)
@@ -55,9 +55,9 @@ class Reference:
     def construct(self, model_class: Callable[..., Any] | None = None) -> Any:
         """Under one seed, so that layers made in the same order get the same weights, whatever their names."""
         seed(WEIGHT_SEED)
-        arguments = self._names["get_init_inputs"]()
+        arguments = self.names["get_init_inputs"]()
         seed(WEIGHT_SEED)
-        return (model_class or self._names["Model"])(*arguments)
+        return (model_class or self.names["Model"])(*arguments)
 
     def place(self, model: Any) -> Any:
         return model.to(device=self.device, dtype=self.dtype) if isinstance(model, torch.nn.Module) else model
@@ -73,7 +73,7 @@ class Reference:
     def input_bytes(self) -> int | None:
         """Found without allocating; None where the problem's inputs cannot be made that way."""
         with contextlib.suppress(Exception), torch.device("meta"):
-            return tensors.size_bytes(self._names["get_inputs"]())
+            return tensors.size_bytes(self.names["get_inputs"]())
         return None
 
     def draw(self, number: int) -> list[Any]:
@@ -82,12 +82,12 @@ class Reference:
             try:
                 seed(number)
                 with self.device:
-                    inputs = self._names["get_inputs"]()
+                    inputs = self.names["get_inputs"]()
             except torch.OutOfMemoryError:
                 raise
             except (RuntimeError, TypeError):
                 seed(number)
-                inputs = self._names["get_inputs"]()
+                inputs = self.names["get_inputs"]()
         if not isinstance(inputs, list | tuple):
             raise TypeError("get_inputs() must return a list of the arguments of forward")
         placed = tensors.transform(lambda tensor: tensor.detach().to(self.device), list(inputs))

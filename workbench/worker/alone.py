@@ -47,7 +47,9 @@ def _call(job: Job, number: int, warm_up: bool, link: Link) -> None:
     link.enter("load")
     with (reference.flags if job.candidate == REFERENCE else reference.own_flags).applied():
         threads = Threads()
-        names = loading.run_source(job.candidate, cell_build.build(job.candidate, arch), arch, link, job.path)
+        names = loading.run_source(
+            job.candidate, cell_build.build(job.candidate, arch), arch, link, reference, job.path
+        )
         model = reference.place(loading.make_model(job.candidate, names, reference))
         model = reference.licensed(model) if job.candidate == REFERENCE else model
         link.take_turn()

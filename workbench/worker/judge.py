@@ -46,7 +46,10 @@ def _judge(assignment: Assignment, contender: Contender | None, bench: Bench | N
     job, candidate = assignment.job, assignment.job.candidate
     emulator = contender.emulator if contender else None
     with emulator.pretence if emulator else contextlib.nullcontext():
-        names = loading.run_source(candidate, assignment.image, assignment.arch, link, job.path, emulator=emulator)
+        reference = bench.reference if bench else None
+        names = loading.run_source(
+            candidate, assignment.image, assignment.arch, link, reference, job.path, emulator=emulator
+        )
     if not (bench and contender):
         return _built(candidate, names, link)
     if not candidate.python.strip():

@@ -1,7 +1,11 @@
 """Turns a candidate's text into a model, inside the worker."""
 
+import builtins
+import symtable
 import sys
 import types
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +31,7 @@ def run_source(
     image: Image | None,
     arch: str,
     link: Link,
+    reference: Reference | None,
     path: str | None = None,
     filename: str = FILENAME,
     emulator: Emulator | None = None,
@@ -53,7 +58,27 @@ def run_source(
         names |= {"torch": torch} | module.names(
             candidate, image, arch, module.Loader(link.build, load_extension, code)
         )
+    elif reference and (borrowed := sorted(_undefined(candidate.python) & reference.names.keys())):
+        names |= {name: reference.names[name] for name in borrowed}
+        link.note(
+            f"It takes {', '.join(borrowed)} from the problem's file, as KernelBench allows. Alone it would fail."
+        )
     return import_source(candidate.python, filename, names)
+
+
+def _undefined(python: str) -> set[str]:
+    """The global names that a module reads, and neither binds nor finds among Python's own."""
+
+    def scopes(table: symtable.SymbolTable) -> Iterator[symtable.SymbolTable]:
+        yield table
+        for child in table.get_children():
+            yield from scopes(child)
+
+    with warnings.catch_warnings(action="ignore"):  # they are shown when it is compiled
+        top = symtable.symtable(python, FILENAME, "exec")
+    symbols = [symbol for scope in scopes(top) for symbol in scope.get_symbols() if symbol.is_global()]
+    bound = {symbol.get_name() for symbol in symbols if symbol.is_assigned() or symbol.is_imported()}
+    return {symbol.get_name() for symbol in symbols} - bound - vars(builtins).keys()
 
 
 def has_forward(candidate: Candidate, names: dict[str, Any]) -> bool:

@@ -84,7 +84,7 @@ def _stored_version(version: Candidate, arch: str, bench: Bench, link: Link) -> 
     try:
         with link.during("prepare"), link.unreported(), reference.flags.applied():
             image = cell_build.build(version, arch)
-            names = loading.run_source(version, image, arch, link, filename="<baseline>")
+            names = loading.run_source(version, image, arch, link, reference, filename="<baseline>")
             model: Model = reference.place(loading.make_model(version, names, reference))
             model(*reference.draw(1))
             torch.cuda.synchronize()
