@@ -59,7 +59,8 @@ class Problems:
         self._folder, self._sizes, self._dtype = folder, chosen, dtype_name(dtype)
         self._precision = class_name(precision, self._dtype)
         paths = [*folder.glob("*.py"), *folder.glob("*/*.py")] if folder else bundled.problems().values()
-        self._tasks = sorted((_task(path.resolve()) for path in paths if path.name[0] not in "._"), key=_order)
+        paths = [path for path in paths if path.name[0] not in "._" and not _KERNEL.fullmatch(path.name)]
+        self._tasks = sorted((_task(_whole(path)) for path in paths), key=_order)
         self._read: dict[Path | None, Task] = {}
 
     def numbered(self, level: int | None, number: int) -> Task:
@@ -71,7 +72,7 @@ class Problems:
         if name.isdecimal():
             return self.numbered(level, int(name))
         if self._folder and (path := self._folder / name).is_file():
-            return self._one_of([_task(path.resolve())], name, level, None)
+            return self._one_of([_task(_whole(path))], name, level, None)
         matches = [task for task in self._tasks if task.name == name.removesuffix(".py")]
         return self._one_of([task for task in matches if task.level == level] or matches, name, level, None)
 
@@ -201,6 +202,11 @@ def _manifest_rows(manifest: Path) -> list[dict[Any, Any]]:
     except (ValueError, csv.Error, RecursionError) as error:
         raise ValueError(f"{manifest} is no manifest: {error}. Give a folder, or a CSV of `file,problem`.") from None
     return rows
+
+
+def _whole(path: Path) -> Path:
+    """A link keeps its own name, which tells its number."""
+    return path.parent.resolve() / path.name
 
 
 def _task(path: Path) -> Task:

@@ -56,11 +56,16 @@ class Surroundings:
 
         In a container NVML gives the host's process ids. So ours are counted, not matched.
         """
+        if (count := self._count()) <= 1:
+            return 0
+        ours = sum(map(_has_context, _ours()))
+        return max(0, min(count, self._count()) - ours)  # one of ours may have left meanwhile
+
+    def _count(self) -> int:
         try:
-            count = len(pynvml.nvmlDeviceGetComputeRunningProcesses(self._gpu)) if self._gpu else 0
+            return len(pynvml.nvmlDeviceGetComputeRunningProcesses(self._gpu)) if self._gpu else 0
         except pynvml.NVMLError:
             return 0
-        return max(0, count - sum(map(_has_context, _ours()))) if count > 1 else 0
 
 
 def throttling(reasons: int) -> str:
@@ -69,16 +74,19 @@ def throttling(reasons: int) -> str:
 
 
 def _ours() -> set[int]:
-    pids = {os.getpid(), psutil.Process(os.getppid()).ppid()}
-    for process in psutil.process_iter(["cmdline"]):
-        if any("workbench.worker." in word for word in process.info["cmdline"] or ()):
-            pids.add(process.pid)
-    return pids
+    """A worker that is exiting has lost its command line, and is known by its parent."""
+    found = [process.info for process in psutil.process_iter(["pid", "ppid", "cmdline"])]
+    workers = {each["pid"] for each in found if any("workbench.worker." in word for word in each["cmdline"] or ())}
+    exiting = {each["pid"] for each in found if each["ppid"] in workers and not each["cmdline"]}
+    return {os.getpid(), psutil.Process(os.getppid()).ppid(), *workers, *exiting}
 
 
 def _has_context(pid: int) -> bool:
-    """Only a CUDA context maps the driver's unified memory. Another user's worker cannot be looked into."""
+    """Only a CUDA context maps the driver's unified memory. One that is exiting outlasts its maps.
+
+    Another user's worker cannot be looked into.
+    """
     try:
-        return b"/dev/nvidia-uvm" in Path(f"/proc/{pid}/maps").read_bytes()
+        return not (maps := Path(f"/proc/{pid}/maps").read_bytes()) or b"/dev/nvidia-uvm" in maps
     except OSError:
         return False

@@ -14,7 +14,8 @@ from .runner import Runner
 from .transcript import Progress
 
 # The GPU's lock lets one job at a time be checked and timed. Meanwhile the others start CUDA and make their weights.
-LANES_A_GPU = 4
+# A GPU has a lane for each so much of its memory, of which an idle context takes about a tenth.
+LANE_BYTES = 8 << 30
 
 # Each job holds several descriptors, and select() takes none past 1,023.
 MOST_AT_ONCE = 64
@@ -74,8 +75,10 @@ _lanes: dict[tuple[gpu.Gpu, ...], queue.Queue[gpu.Gpu]] = {}
 
 def _filled(gpus: tuple[gpu.Gpu, ...]) -> queue.Queue[gpu.Gpu]:
     free = queue.Queue[gpu.Gpu]()
-    for each in gpus * LANES_A_GPU:
-        free.put(each)
+    counts = {each: max(each.memory_bytes // LANE_BYTES, 2) for each in gpus}
+    for number in range(max(counts.values())):  # in turns, so that a few jobs spread over all the GPUs
+        for each in (each for each in gpus if number < counts[each]):
+            free.put(each)
     return free
 
 
