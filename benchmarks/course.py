@@ -36,8 +36,9 @@ def cells(problem: str, name: str, results: str) -> tuple[str, list[str]]:
     if run.verdict != "correct" or not compiled_us:
         raise ValueError(f"{name} of {problem} is {run.verdict}, or torch.compile was not timed.")
     share = f"{run.share_of_floor:.0%}" if run.bound == "memory" else ""
+    error = f"{run.error:.1e}" if run.error else "0"
     speedups = (f"{run.speedup:.2f}×", f"{run.reference_us / compiled_us:.2f}×")
-    return run.device, [f"`{problem}`", f"`{name}`", duration(run.time_us), f"{run.error:.1e}", share, *speedups]
+    return run.device, [f"`{problem}`", f"`{name}`", duration(run.time_us), error, share, *speedups]
 
 
 def main() -> None:

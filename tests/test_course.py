@@ -6,10 +6,11 @@ import shutil
 import nbformat
 import pytest
 
-from workbench import candidate, gpu, paste
+from workbench import agent_log, candidate, gpu, paste
 from workbench.build import cell as cell_build
 from workbench.build import extension, headers
 from workbench.build.device import cell_outline, launcher_arguments
+from workbench.cli import main
 from workbench.reports.notebook_file import executed
 
 from sources import ROOT
@@ -52,7 +53,7 @@ def test_a_lesson_runs_and_only_the_solution_meets_its_goals(tmp_path, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/0[0-6]*.ipynb")), ids=lambda path: path.stem)
 def test_every_kernel_builds_for_a_t4(path, monkeypatch):
     monkeypatch.setattr(headers, "defined", {})
     texts = [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
@@ -73,6 +74,18 @@ def test_every_kernel_builds_for_a_t4(path, monkeypatch):
     assert targets == {"sm_75"}
 
 
+@pytest.mark.slow
+def test_the_batch_notebook_runs_and_builds_for_a_t4(tmp_path):
+    folder = shutil.copytree(ROOT / "notebooks", tmp_path / "lessons")
+    text = "".join(map(shown, executed(folder / "07_batch.ipynb").cells))
+    assert all(words in text for words in ("ours differ: 2", "agent-3: incorrect", "profile_kernel PASSED"))
+    for number, code in enumerate(agent_log.read((folder / "attempts/agent.jsonl").read_text()).kernels[1:]):
+        (folder / f"attempts/careful/{number}.cu").write_text(code)
+    for path in (*folder.glob("attempts/careful/*"), *folder.glob("attempts/hasty/*.py")):
+        assert path.is_dir() or main(["build", str(path), "--arch=sm_75"]) == 0
+
+
 def test_notebooks_are_small_and_hold_no_widget_state():
     for path in ROOT.glob("notebooks/*.ipynb"):
+        assert "NVIDIA" in path.read_text(), "it was saved without a GPU's outputs"
         assert path.stat().st_size < 1e6 and "vnd.jupyter.widget" not in path.read_text()
