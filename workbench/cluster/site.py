@@ -35,7 +35,7 @@ class Cluster(Site):
 
     @classmethod
     def of(cls, given: Any) -> "Cluster":
-        given = getattr(given, "scheduler_address", given)  # one of Dask's own clusters
+        given = given.get_client() if hasattr(given, "get_client") else given  # one of Dask's own clusters
         if not isinstance(given, str | distributed.Client):
             raise TypeError(f"cluster takes a Dask client or a scheduler's address, not {type(given).__name__}.")
         with (cluster := cls(given))._connected() as client:
