@@ -11,11 +11,13 @@ from hypothesis import given, strategies
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
 import workbench as wb
+from workbench import reports
 from workbench.cli import main
 from workbench.reports import notebook, studies
 
 import lab
 from sources import ROOT, SOFTMAX_CELL, module
+from test_batch import scored
 
 MARKUP = "</script><img src=x onerror=window.injected=1>"
 SIZES = {"rows": 8, "cols": 64}
@@ -53,6 +55,16 @@ def test_a_study_has_its_figures_evidence_conditions_and_method(page, tmp_path):
     assert page.locator("[data-figure]").count() == 5 and page.pdf().startswith(b"%PDF")
     for words in ("The fastest,", "Uncoalesced access on line", "8× sectors", "+#define BLOCK", "DRAM 4.", "Method"):
         assert words in text
+
+
+def test_a_batch_has_its_curves_and_its_differences(page, tmp_path):
+    table = scored(
+        (MARKUP, MARKUP, "incorrect", None, "correct", 3.0, True),
+        ("other", MARKUP, "correct", 1.5, "correct", 1.5, False),
+    ).assign(reason=MARKUP, device="a GPU", cause="mismatch", sample=0)
+    text = visit(page, reports.write_batch(table, tmp_path / "batch.html"))
+    assert page.locator("[data-figure] .js-line").count() >= 4 and "1 of the candidates is accepted" in text
+    assert text.count(MARKUP) >= 5 and page.pdf().startswith(b"%PDF")
 
 
 def test_markup_stays_text_and_no_cell_is_a_formula(page, study, tmp_path):
