@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -191,6 +192,20 @@ def test_only_a_client_with_this_clusters_certificate_gets_in(tmp_path, open_stu
     assert (tmp_path / "tls/client.pem").stat().st_mode & 0o077 == 0
     with pytest.raises(ConnectionError, match="that it is running"):
         study.run(module())
+
+
+def test_a_hung_scheduler_is_given_up_and_ctrl_c_stops_it_quietly(open_study, monkeypatch, capfd):
+    monkeypatch.setattr(connection, "ANSWER_S", 3)
+    with started("--listen=127.0.0.1:0", "--emulate") as (address, server):
+        study, family = open_study(cluster=address), [server, *server.children()]
+        server.suspend()
+        with pytest.raises(ConnectionError, match="was lost"):
+            study.run(module())
+        server.resume()
+        for process in family:  # as a terminal does
+            process.send_signal(signal.SIGINT)
+        wait_for(lambda: all(is_gone(process.pid) for process in family), 20)
+    assert "KeyboardInterrupt" not in capfd.readouterr().err
 
 
 def test_workers_without_the_resource_are_named(open_study):

@@ -14,13 +14,13 @@ from typing import Any
 
 import dask
 import distributed
-from distributed.comm.addressing import parse_host_port, unparse_host_port
+from distributed.comm.addressing import unparse_host_port
 
 from .. import gpu
 from ..build import toolchain
 from ..build.split import ahead
-from . import DEFAULT_PORT, JOBS_A_GPU, RESOURCE, certificates
-from .connection import CONNECT_S
+from . import JOBS_A_GPU, RESOURCE, certificates
+from .connection import CONNECT_S, host_and_port
 
 LOOPBACK = "127.0.0.1"
 
@@ -36,7 +36,7 @@ _SETTINGS = {
 
 def serve(address: str, joins: bool, tls: Path | None, emulating: int) -> None:
     """Until it is interrupted. `address` is where to listen, or with `joins` that of a running scheduler."""
-    host, port = _parsed(address)
+    host, port = host_and_port(address)
     if not (tls or _is_loopback(host)):
         raise ValueError(
             f"Whoever can reach {host} could run any code here. Add `--tls FOLDER`, which makes certificates "
@@ -56,6 +56,11 @@ def serve(address: str, joins: bool, tls: Path | None, emulating: int) -> None:
     ahead.start(with_emulator=bool(emulating))
     with dask.config.set(_SETTINGS):
         asyncio.run(_serve(host, port, joins, tls, security, selectors))
+
+
+def dask_setup(_worker: Any) -> None:
+    """Dask calls this in each worker. A terminal sends Ctrl-C to them too, but it is for this process to close them."""
+    signal.signal(signal.SIGINT, lambda *_: None)
 
 
 async def _serve(host: str, port: int, joins: bool, tls: Path | None, security: Any, selectors: Sequence[str]) -> None:
@@ -79,6 +84,7 @@ async def _serve(host: str, port: int, joins: bool, tls: Path | None, security: 
                     resources={RESOURCE: 1},
                     env={"CUDA_VISIBLE_DEVICES": selector},
                     memory_limit=0,
+                    preload=[__name__],
                     death_timeout=6 * CONNECT_S,
                     silence_logs=logging.WARNING,
                     **common,
@@ -96,16 +102,6 @@ async def _serve(host: str, port: int, joins: bool, tls: Path | None, security: 
         print("Whoever can connect can run any code here, with your rights. Ctrl-C stops it.", flush=True)
         asyncio.gather(*(nanny.finished() for nanny in nannies)).add_done_callback(lambda _: stopped.set())
         await stopped.wait()
-
-
-def _parsed(address: str) -> tuple[str, int]:
-    try:
-        host, port = parse_host_port(address.rpartition("://")[2], DEFAULT_PORT)
-    except ValueError:
-        host, port = "", -1
-    if not (host and 0 <= port < 1 << 16):
-        raise ValueError(f"{address!r} is not of the form HOST:PORT, as {LOOPBACK}:{DEFAULT_PORT}.")
-    return host, port
 
 
 def _is_loopback(host: str) -> bool:

@@ -18,6 +18,7 @@ from ..sites import Result, Site
 from ..worker.protocol import Job, Queued
 from ..worker.transcript import Progress, Transcript
 from . import JOBS_A_GPU, RESOURCE, connection, tasks
+from .connection import ask
 
 _POLL_S = 0.25
 
@@ -73,7 +74,7 @@ class Cluster(Site):
     def _width(self) -> int:
         """Twice what can run, so that no worker waits for us, and another client waits for little of ours."""
         with self._connected() as client:
-            return 2 * max(sum(min(threads, JOBS_A_GPU) for threads in client.nthreads().values()), 1)
+            return 2 * max(sum(min(threads, JOBS_A_GPU) for threads in ask(client, "nthreads").values()), 1)
 
     def _run_among_others(self, job: Job, pulse: Callable[..., None]) -> Record:
         return self._run(job, pulse, None, is_watched=False)
@@ -103,7 +104,7 @@ class Cluster(Site):
             )
             try:
                 while not _is_done(future):
-                    stage = client.run_on_scheduler(tasks.standing, future.key) if is_watched else "wait"
+                    stage = ask(client, "run_on_scheduler", tasks.standing, future.key) if is_watched else "wait"
                     progress(stage if isinstance(stage, str) else Queued(stage))  # type: ignore[arg-type]
                 return pickle.loads(future.result())
             finally:
@@ -111,7 +112,7 @@ class Cluster(Site):
 
     def _workers(self) -> dict[str, list[gpu.Gpu]]:
         with self._connected() as client:
-            replies = list(client.run(tasks.describe, on_error="return").values())
+            replies = list(ask(client, "run", tasks.describe, on_error="return").values())
         if any(isinstance(reply, ImportError) for reply in replies):
             raise tasks.mismatch("kernel-workbench", __version__, None)
         if replies and not any(replies):
