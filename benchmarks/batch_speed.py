@@ -19,6 +19,7 @@ from typing import Any
 import workbench as wb
 from workbench import gpu
 from workbench.batches import entries
+from workbench.batches.problems import Problems
 from workbench.worker.runner import local
 
 from extensions import forked
@@ -86,7 +87,7 @@ def main() -> None:
     parser.add_argument("--alone", type=int, default=20, metavar="N", help="how many to time again")
     parser.add_argument("--results", type=Path, help="a folder in which to keep the records")
     arguments, draw = parser.parse_args(), random.Random(0)
-    found = entries.find(entries.labelled(arguments.folders), entries.Problems(arguments.problems, {}, "fp32", None))
+    found = entries.find(entries.labelled(arguments.folders), Problems(arguments.problems, {}, "fp32", None))
     with tempfile.TemporaryDirectory() as folder:
         scratch, started = Path(folder), time.perf_counter()
         os.environ["WORKBENCH_CACHE"] = str(scratch / "cache")

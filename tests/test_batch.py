@@ -97,6 +97,7 @@ def test_without_times_only_fast_0_is_known():
         ("manifest.json", '[{"file": "mine.py", "problem": "2_ReLU"}]'),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*absent.py is listed")
 def test_a_manifest_names_files_and_problems(tmp_path, problems, name, text):
     folder = write(tmp_path / "model", {"mine.py": module("return x.relu()"), name: text})
     table = wb.batch(folder, problems, sizes={"n": 8}).table()
@@ -118,6 +119,29 @@ def test_wrong_use_is_refused_before_any_work(tmp_path, problems, files, options
     with pytest.raises(ValueError, match=words):
         wb.batch(write(tmp_path / "model", files), problems, **options)
     assert not (tmp_path / "results").exists()
+
+
+def test_a_folder_of_any_name_serves_one_level(tmp_path, problems):
+    flat, right = (problems / "level1").rename(tmp_path / "subset"), module("return x.relu()")
+    named = write(tmp_path / "named", {kernel(2): right, kernel(2, level=2): right})
+    listed = write(
+        tmp_path / "listed", {"a.py": right, "Manifest.CSV": 'sep=,\nfile,problem_id\n"a.py", "2.0"\n.\\a.py,2_ReLU'}
+    )
+    judged = wb.batch([named, listed], flat)
+    assert judged.fast_p(0).equals(judged.fast_p(0, level=1)) and judged.fast_p(0)["fast_0"].eq(1 / 3).all()
+    assert judged.table(2).cause.tolist() == ["no_problem"] and "1 untested" in repr(judged)
+    assert {run.name for run in judged.study("2_ReLU")} == {"named/0", "listed/0", "listed/1"}
+
+
+def test_a_mended_neighbour_is_noticed(tmp_path, problems):
+    folder, verdicts = (
+        write(tmp_path / "model", {kernel(1, level=2): "import _k\n" + module("return x.relu() * _k.K")}),
+        [],
+    )
+    for factor in (20, 1):
+        write(folder, {"_k.py": f"K = {factor}"})
+        verdicts += list(wb.batch(folder, problems).table().verdict)
+    assert verdicts == ["incorrect", "correct"]
 
 
 def test_a_killed_batch_resumes_and_only_what_changed_runs_again(tmp_path, problems):

@@ -3,13 +3,14 @@
 import io
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import jsonschema
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from workbench import agent_log, gpu, tools
+from workbench import agent_log, gpu, paste, tools
 from workbench.cli import main
 from workbench.views.replies import MOST_CHARACTERS
 
@@ -54,6 +55,13 @@ def test_the_specs_are_of_the_gpu_at_hand(study):
 )
 def test_a_wrong_call_is_a_reply(study, name, arguments):
     assert study.tools().call(name, arguments).startswith(f"{name} FAILED: ") and not list(study)
+
+
+def test_calls_that_are_made_at_once_each_get_their_own_version(open_study):
+    with ThreadPoolExecutor(4) as threads:
+        replies = threads.map(lambda code: open_study().tools().submit_kernel(code), [FIRST, SECOND] * 2)
+        assert ["PASSED" in reply for reply in replies] == [False, True] * 2
+    assert sorted(run.name for run in open_study()) == [f"{number}-submit_kernel" for number in (1, 2, 3, 4)]
 
 
 def test_code_is_never_taken_for_a_path(study, tmp_path):
@@ -108,7 +116,7 @@ def trajectory(codes, shortened=False):
         calls = [{"tool_name": "get_gpu_specs", "args": {}}, {"tool_name": "x", "args": {"kernel_code": logged}}]
         turns.append({"messages_in": list(past), "response": response, "tool_calls": calls, "submitted_kernel": None})
         past += response
-    return json.dumps({"turns": [*turns, {"tool_calls": [], "submitted_kernel": codes[-1]}]}, indent=2)
+    return json.dumps({"submitted_kernel": codes[-1], "turns": [*turns, {"submitted_kernel": codes[-1]}]}, indent=2)
 
 
 FORMS = {
@@ -139,7 +147,9 @@ def test_a_log_that_is_cut_off_gives_no_damaged_code(form, share):
 def test_without_tool_calls_the_answers_modules_are_taken():
     chat = [{"role": "user", "content": f"Like this:\n```python\n{THIRD}```"}]
     chat += [{"role": "assistant", "content": f"Try:\n```python\n{code}```\nThat is all."} for code in (FIRST, SECOND)]
-    assert agent_log.read(json.dumps(chat)).kernels == [FIRST, SECOND]
+    chat += [{"role": "assistant", "content": "My class ModelNew is done.", "reasoning_content": THIRD}]
+    requests = "\n".join(json.dumps({"messages": chat[:count]}) for count in (2, 3, 4))
+    assert [paste.unwrap(answer).text for answer in agent_log.read(requests).kernels] == [FIRST, SECOND]
 
 
 def test_a_log_becomes_versions_in_order(study, tmp_path):

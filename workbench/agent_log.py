@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import paste
+from . import files
 
 MOST_BYTES = 64 << 20
 MOST_KERNELS = 1000
@@ -14,107 +14,112 @@ MOST_KERNELS = 1000
 # Each failed attempt to read JSON costs time in proportion to the log's size.
 _MOST_FAILURES = 2000
 
-_OBJECT = re.compile(r'\{\s*"')
+_START = re.compile(r'(?:\[\s*)?\{\s*"')
 _CALL = re.compile(r'"kernel_code\\?"\s*:\s*\\?"')
+_MODULE = re.compile(r"(?m)^\s*class ModelNew\b.*:")
 
 # PopcornBench keeps only the start of a call's code under `args`.
 _SHORTENED = re.compile(r"(?s)(.*)\.\.\. \[truncated, full len=(\d+)\]")
 
-# What others said to the agent may quote examples, or its own code. `messages_in` repeats a trajectory's past.
-_OTHERS = ("system", "developer", "user", "tool", "function", "function_call_output", "tool_result")
-_REPEATS = ("messages_in",)
+# What others say may quote examples, or the agent's own code. Its thoughts hold drafts; `messages_in`, its past.
+_AGENTS = ("assistant", "model", "gpt")
+_OTHERS = ("system", "developer", "user", "human", "tool", "function")
+_ASIDES = ("function_call_output", "tool_result", "thinking", "reasoning", "reasoning_content", "messages_in")
+_FROM_OTHERS = re.compile(rf'\{{\s*"role"\s*:\s*"({"|".join(_OTHERS)})"')
 
 
 @dataclass
 class Log:
-    """`fenced` are modules that the agent wrote out in its answers. `lost` counts calls whose code cannot be read."""
+    """`answers` are the agent's messages that write a module out. `lost` counts calls whose code cannot be read."""
 
     called: list[str] = field(default_factory=list)
-    fenced: list[str] = field(default_factory=list)
+    answers: list[str] = field(default_factory=list)
     lost: int = 0
-    _call_ids: set[tuple[str, str]] = field(default_factory=set)
-    _failures: int = 0
 
     @property
     def kernels(self) -> list[str]:
         """Code that goes to several tools in a row is one kernel."""
-        codes = (code.encode(errors="replace").decode() for code in self.called or self.fenced if code.strip())
+        codes = (code for code in self.called or self.answers if code.strip())
         return [next(same) for _, same in itertools.groupby(codes, str.strip)]
-
-    def scan(self, text: str, call_id: str = "") -> None:
-        """Whole objects are still found inside one that is cut off."""
-        decoder, read_to, position = json.JSONDecoder(strict=False), 0, 0
-        while start := _OBJECT.search(text, position):
-            try:
-                value, position = decoder.raw_decode(text, start.start())
-            except ValueError:
-                self._failures, position = self._failures + 1, start.end()
-                if self._failures > _MOST_FAILURES:
-                    raise ValueError("Too much of this log is broken JSON. Give the agent's own file.") from None
-                continue
-            self.lost += len(_CALL.findall(text, read_to, start.start()))
-            self._visit(value, call_id)
-            read_to = position
-        self.lost += len(_CALL.findall(text, read_to))
-
-    def _visit(self, value: Any, call_id: str, is_answer: bool = False) -> None:
-        if isinstance(value, list):
-            for each in value:
-                self._visit(each, call_id, is_answer)
-        elif isinstance(value, str):
-            if "kernel_code" in value:  # some APIs give a call's arguments as JSON within a string
-                self.scan(value, call_id)
-            elif is_answer and "class ModelNew" in value:
-                self.fenced.append(paste.unwrap(value).text)
-        elif isinstance(value, dict) and value.get("role") not in _OTHERS and not _is_result(value):
-            self._visit_object(value, str(value.get("call_id") or value.get("id") or call_id), is_answer)
-
-    def _visit_object(self, value: dict[str, Any], call_id: str, is_answer: bool) -> None:
-        if isinstance(code := value.get("kernel_code"), str):
-            self._take(code, call_id)
-        elif _is_turn(value):
-            self._visit_turn(value)
-        else:
-            for name, each in value.items():
-                if name not in _REPEATS:
-                    self._visit(each, call_id, is_answer or value.get("role") in ("assistant", "model"))
-
-    def _visit_turn(self, turn: dict[str, Any]) -> None:
-        listed, said = Log(), Log()
-        listed._visit(turn.get("tool_calls"), "")
-        said._visit(turn.get("response"), "", is_answer=True)
-        submitted = [code] if isinstance(code := turn.get("submitted_kernel"), str) else []
-        whole = [*said.called, *submitted]
-        for code in listed.called:
-            if short := _SHORTENED.fullmatch(code):
-                code = next((w for w in whole if w.startswith(short[1]) and str(len(w)) == short[2]), "")
-                if code:
-                    whole.append(whole.pop(whole.index(code)))  # another of the same start and length may follow
-            self.called.append(code)
-            self.lost += not code
-        self.called += submitted
-        self.fenced += said.fenced
-
-    def _take(self, code: str, call_id: str) -> None:
-        """A log of requests repeats each call in every later one."""
-        if not (call_id and (call_id, code) in self._call_ids):
-            self.called.append(code)
-            self._call_ids.add((call_id, code))
 
 
 def read(text: str) -> Log:
     try:
-        (log := Log()).scan(text)
+        return _Reader().scan(text)
     except RecursionError:
-        raise ValueError("This log's JSON is nested too deeply to be an agent's.") from None
-    return log
+        raise ValueError("This JSON is nested too deeply to be an agent's.") from None
 
 
-def _is_result(value: dict[str, Any]) -> bool:
-    return value.get("type") in _OTHERS and value.get("type") != "function"  # which is also the type of OpenAI's calls
+class _Reader:
+    def __init__(self) -> None:
+        self._failures = 0
+
+    def scan(self, text: str) -> Log:
+        """Whole objects are still found inside one that is cut off."""
+        decoder, log, last, read_to, position = json.JSONDecoder(strict=False), Log(), Log(), 0, 0
+        while start := _START.search(text, position):
+            try:
+                value, position = decoder.raw_decode(text, start.start())
+            except ValueError:
+                position = self._after_failure(text, start.start())
+                continue
+            self._visit(value, found := Log())
+            log.called += _beyond(last.called, found.called)
+            log.answers += _beyond(last.answers, found.answers)
+            log.lost += found.lost + len(_CALL.findall(text, read_to, start.start()))
+            last, read_to = found if found.called or found.answers else last, position
+        log.lost += len(_CALL.findall(text, read_to))
+        return log
+
+    def _after_failure(self, text: str, start: int) -> int:
+        self._failures += 1
+        if self._failures > _MOST_FAILURES:
+            raise ValueError("Too much of this is broken JSON. Give the agent's own file.")
+        if quoted := _FROM_OTHERS.match(text, start):  # on to the next message
+            following = text.find('"role"', quoted.end())
+            return len(text) if following < 0 else max(text.rfind("{", start + 1, following), quoted.end())
+        return start + 1
+
+    def _visit(self, value: Any, log: Log, is_answer: bool = False) -> None:
+        if isinstance(value, list):
+            for each in value:
+                self._visit(each, log, is_answer)
+        elif isinstance(value, str):
+            if "kernel_code" in value:  # some APIs give a call's arguments as JSON within a string
+                inner = self.scan(value)
+                log.called += inner.called
+                log.lost += inner.lost
+            if is_answer and _MODULE.search(value):
+                log.answers.append(files.encodable(value))
+        elif isinstance(value, dict):
+            role = value.get("role") or value.get("from")
+            if role not in _OTHERS and value.get("type") not in _ASIDES:
+                self._visit_object(value, log, is_answer or role in _AGENTS)
+
+    def _visit_object(self, value: dict[str, Any], log: Log, is_answer: bool) -> None:
+        submitted = [code] if isinstance(code := value.get("submitted_kernel"), str) else []
+        calls = value.get("tool_calls")
+        if isinstance(code := value.get("kernel_code"), str):
+            log.called.append(files.encodable(code))
+        elif isinstance(calls, list) and any(isinstance(call, dict) and "tool_name" in call for call in calls):
+            self._visit_turn(value, submitted, log)
+        else:
+            self._visit([each for name, each in value.items() if name not in _ASIDES], log, is_answer)
+        log.called += map(files.encodable, submitted)
+
+    def _visit_turn(self, turn: dict[str, Any], submitted: list[str], log: Log) -> None:
+        self._visit(turn["tool_calls"], listed := Log())
+        self._visit(turn.get("response"), said := Log())
+        whole = [*said.called, *submitted]
+        for code in listed.called:
+            if short := _SHORTENED.fullmatch(code):
+                code = next((each for each in whole if each.startswith(short[1]) and str(len(each)) == short[2]), "")
+                if code:
+                    whole.append(whole.pop(whole.index(code)))  # another of the same start and length may follow
+            log.called.append(code)
+            log.lost += not code
 
 
-def _is_turn(value: dict[str, Any]) -> bool:
-    calls = value.get("tool_calls")
-    has_calls = isinstance(calls, list) and any(isinstance(call, dict) and "tool_name" in call for call in calls)
-    return has_calls or "submitted_kernel" in value
+def _beyond(earlier: list[str], later: list[str]) -> list[str]:
+    """In a log of requests, each repeats the one before."""
+    return later[len(earlier) :] if later[: len(earlier)] == earlier else later

@@ -1,6 +1,7 @@
 """The `workbench` command's arguments. Exit status: 0 all correct or built, 1 another verdict, 2 wrong use."""
 
 import argparse
+import io
 import re
 import sys
 import warnings
@@ -16,6 +17,8 @@ from .worker.protocol import DEFAULT_TIMEOUT_S
 
 def main(argv: list[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a pipe on Windows has few characters
     warnings.formatwarning = lambda message, *_, **__: f"workbench: {message}\n"
     try:
         return int(arguments.command(arguments))

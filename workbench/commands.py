@@ -53,12 +53,11 @@ def batch(arguments: argparse.Namespace) -> int:
 
     for output in arguments.output:  # a wrong name stops it before any work
         reports.kind(output)
-    folders: dict[str, Path] = {}
-    for text in arguments.folders:
-        label, _, path = ("", "", text) if Path(text).exists() or "=" not in text else text.partition("=")
-        if (label := label or batches.entries.label_of(Path(path))) in folders:
-            raise ValueError(f"Two folders have the label {label}. Write each as LABEL=FOLDER.")
-        folders[label] = Path(path)
+    parts = (text.partition("=") for text in arguments.folders)
+    folders = batches.entries.by_label(
+        (label, path) if path and not Path(label + sign + path).exists() else ("", label + sign + path)
+        for label, sign, path in parts
+    )
     problems = None if arguments.problems == "bundled" else arguments.problems
     judged = batches.batch(
         folders, problems, timeout=arguments.timeout, again=arguments.again, **_conditions(arguments)
@@ -90,7 +89,9 @@ def tool(arguments: argparse.Namespace) -> int:
 def _tool_arguments() -> dict[str, str] | str:
     """The call may be bare, wrapped as a model's API wraps it, or pasted under a title."""
     text = files.decoded(sys.stdin.buffer.read(agent_log.MOST_BYTES))
-    return next(({"kernel_code": code} for code in agent_log.read(text).called), text)
+    if len(codes := agent_log.read(text).called) > 1:
+        raise ValueError(f"That is {len(codes)} calls. Send them one at a time.")
+    return {"kernel_code": codes[0]} if codes else text
 
 
 def cluster(arguments: argparse.Namespace) -> int:

@@ -15,6 +15,7 @@ from .build.device import compile_cell
 from .build.diagnostics import BuildError
 from .followups import outside
 from .study import Study
+from .worker.verdicts import NO_TORCH
 
 OLDEST_TORCH = (2, 11)
 OLDEST_ARCH = 75
@@ -45,7 +46,7 @@ def examine() -> list[Finding]:
 def _torch() -> Finding:
     version, cuda = toolchain.torch_versions()
     if version is None:
-        return Finding("PyTorch", "broken", "Not installed. Run `pip install torch`.")
+        return Finding("PyTorch", "broken", NO_TORCH.reason)
     if tuple(map(int, version.split(".")[:2])) < OLDEST_TORCH:
         return Finding("PyTorch", "broken", f"{version} is older than 2.11. Run `pip install --upgrade torch`.")
     if cuda is None:
@@ -118,8 +119,7 @@ def _optional() -> list[Finding]:
         if has_lab
         else Finding("JupyterLab", "missing", "Run `pip install jupyterlab`.")
     ]
-    for program, package in (("ncu", "nsight-compute"), ("compute-sanitizer", "cuda-sanitizer-api")):
-        path = outside.find(program)
-        remedy = f"Optional. It is in NVIDIA's toolkit, and in conda-forge's {package}."
+    for program, whereabouts in outside.WHEREABOUTS.items():
+        path, remedy = outside.find(program), f"Optional. {whereabouts}"
         findings.append(Finding(program, "ok", str(path)) if path else Finding(program, "missing", remedy))
     return findings

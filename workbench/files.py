@@ -52,9 +52,13 @@ def normalised(text: str) -> str:
     return _plain(text)
 
 
+def encodable(text: str) -> str:
+    """A lone surrogate could not be written to a file."""
+    return text.encode(errors="replace").decode()
+
+
 def _plain(text: str) -> str:
-    text = text.encode(errors="replace").decode()  # a lone surrogate could not be written to a file
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return encodable(text).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _check_size(size: int, what: str, most_bytes: int) -> None:

@@ -1,6 +1,7 @@
 """%%cuda, %%candidate and %%problem."""
 
 import functools
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -11,6 +12,7 @@ from IPython.core.magic import no_var_expand
 from . import candidate, cell_options, files, paste, problem, submission
 from .build import headers
 from .cell_options import Options
+from .run import Run
 from .study import Study, opened
 from .views.live import LiveCard
 from .worker.protocol import DEFAULT_TIMEOUT_S
@@ -97,4 +99,14 @@ def _show(study: Study, given: submission.Submission, options: Options) -> None:
     except ValueError:
         raise ValueError(f"--timeout takes a number of seconds, not {options.timeout!r}.") from None
     with LiveCard(given.candidate.name) as card:
-        card.finish(study._judge(given, timeout, card, options.emulate))
+        run = study._judge(given, timeout, card, options.emulate)
+        redraw = card.finish(run, "sanitize" if run._has_fault_to_follow else None)
+    if run._has_fault_to_follow:  # the card gets memcheck's lines when they come; the cell does not wait for them
+        threading.Thread(target=_follow_fault, args=(run, redraw), daemon=True).start()
+
+
+def _follow_fault(run: Run, redraw: Callable[[], None]) -> None:
+    try:
+        run._follow_fault(lambda _: None)
+    finally:
+        redraw()

@@ -1,10 +1,10 @@
 """Source as people really save it: in a tool call, in a Markdown fence, under a title."""
 
 import ast
-import json
 import re
 from dataclasses import dataclass
-from typing import Any
+
+from . import agent_log
 
 MAX_TITLE_LINES = 10
 
@@ -51,27 +51,10 @@ def _is_program(text: str) -> bool:
 
 
 def _tool_call(text: str) -> str | None:
-    start = re.search(r'(?:\[\s*)?\{\s*"', text)
-    if not start or "kernel_code" not in text:
-        return None
-    try:
-        return _kernel_code(json.JSONDecoder(strict=False).raw_decode(text, start.start())[0])
-    except (ValueError, RecursionError) as error:
-        if not re.search(r'"kernel_code\\?"\s*:', text):
-            return None
-        raise ValueError(
-            f"This looks like a tool call, but its JSON is broken ({error}). Copy the whole call, or its code alone."
-        ) from None
-
-
-def _kernel_code(value: Any) -> str | None:
-    if isinstance(value, str):  # some APIs give a call's arguments as JSON within a string
-        return _tool_call(value) if value.lstrip().startswith("{") else None
-    if isinstance(value, dict):
-        if isinstance(code := value.get("kernel_code"), str):
-            return code.encode(errors="replace").decode()
-        value = list(value.values())
-    return next(filter(None, map(_kernel_code, value)), None) if isinstance(value, list) else None
+    log = agent_log.read(text) if "kernel_code" in text else agent_log.Log()
+    if log.lost and not log.called:
+        raise ValueError("This looks like a tool call, but its JSON is broken. Copy the whole call, or its code alone.")
+    return next(iter(log.called), None)
 
 
 def _unfenced(text: str) -> Code:

@@ -17,6 +17,9 @@ WARNING_MULTIPLE = 50
 
 DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 
+# Why the oracle was given up, in a note. Among other jobs, it is also the sign to try again alone.
+FLOAT64_DOES_NOT_FIT = "does not fit in memory"
+
 
 def dtype_name(dtype: object) -> str:
     """`fp16` for any of "fp16", "float16" and torch.float16."""

@@ -196,10 +196,16 @@ class Run:
         """With this run's record, where its machine code is."""
         return self._site.call(function, self._record, *arguments, built=[self._record])
 
+    @property
+    def _has_fault_to_follow(self) -> bool:
+        from .followups import sanitizer
+
+        return sanitizer.is_due(self._record, bool(self._study and self._study._place is sites.HERE))
+
     def _follow_fault(self, progress: "Progress") -> None:
         from .followups import sanitizer
 
-        if sanitizer.is_due(self._record):
+        if self._has_fault_to_follow:
             progress("sanitize")
             self._add(Evidence(sanitizer=self._call(sanitizer.after_fault, self._job())))
 

@@ -22,7 +22,9 @@ Result = TypeVar("Result")
 _TICK_S = 0.25
 _MOST_IN_FLIGHT = 512
 
-_NOT_LINUX = Verdict("untested", "no_compiler", "Kernels run on Linux only. Pass cluster=, or on Windows use WSL2.")
+_NOT_LINUX = Verdict(
+    "untested", "no_compiler", "Kernels need Linux, or WSL2. A study can use a cluster: set WORKBENCH_CLUSTER."
+)
 
 
 class Site(abc.ABC):

@@ -3,13 +3,14 @@
 No file is ever rewritten, so writers need no lock.
 """
 
+import contextlib
 import dataclasses
 import json
 import os
 import re
 import secrets
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -61,6 +62,20 @@ class Store:
 
     def supplement(self, name: str, supplement: Supplement) -> None:
         self._supplements.add(supplement, name)
+
+    @contextlib.contextmanager
+    def claim(self, name: str) -> Iterator[bool]:
+        """Whether no other thread or process has claimed it for a run that is still under way."""
+        mark = self.folder / f"{slug(name)}.claimed"
+        try:
+            mark.mkdir(parents=True)
+        except OSError:  # where nothing can be written, nobody else can be writing
+            yield not mark.exists()
+            return
+        try:
+            yield True
+        finally:
+            mark.rmdir()
 
     def stamp(self) -> tuple[int, ...]:
         """It changes when anything is added."""

@@ -305,9 +305,9 @@ class Study:
                 return record.candidate, ()
         return "eager", (f"The study has no correct version {self.baseline} yet, so the baseline is eager PyTorch.",)
 
-    def _unused_name(self, pattern: str = "v{}") -> str:
+    def _unused_name(self) -> str:
         taken = {record.candidate.name for record in self._history.records()}
-        names = (pattern.format(number) for number in itertools.count(len(taken) + 1))
+        names = (f"v{number}" for number in itertools.count(len(taken) + 1))
         return next(name for name in names if name not in taken)
 
 

@@ -47,9 +47,8 @@ def of_log(path: Path, name: str | None) -> list[Submission]:
         raise ValueError(f"{path} holds over {agent_log.MOST_KERNELS:,} kernels. Split it, or use wb.batch.")
     lost = f"The code of {log.lost} of the calls in {path.name} is cut short or broken."
     if not kernels:
-        raise ValueError(
-            f"{lost} Get the whole log." if log.lost else f"{path} holds no tool call with a `kernel_code`."
-        )
+        absent = f"{path} holds no tool call with a `kernel_code`. If it is a kernel itself, use study.run."
+        raise ValueError(f"{lost} Get the whole log." if log.lost else absent)
     if log.lost:
         warnings.warn(f"{lost} They are left out.", stacklevel=3)
     stem = candidate.checked_name(name or _stem(path))[: candidate.MAX_NAME_LENGTH - 5]

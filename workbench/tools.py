@@ -1,8 +1,10 @@
 """A study's tools for an agent. The product calls no model: these are for a loop of the user's own."""
 
+import contextlib
 import inspect
+import itertools
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from . import sites, submission
@@ -58,7 +60,7 @@ class Tools:
         """Check, time and profile the code. Gives its kernels' times, their counters and what to try next."""
 
         def reply(run: Run) -> Reply:
-            notes = self._study.profile(run.name).notes if run.verdict == "correct" else ()
+            notes = self._study.profile(run.name).notes if run.time_us else ()
             return replies.profiled(self._study[run.name], notes)
 
         return self._answer("profile_kernel", kernel_code, reply)
@@ -80,13 +82,22 @@ class Tools:
             return replies.text(name, Reply(False, "It takes `kernel_code`, the whole module as a string."))
         study = self._study
         try:
-            given = submission.of_text(code, study._unused_name(f"{{}}-{name}"))
-            with LiveCard(given.candidate.name) as card:
-                run = study._judge(given, self._timeout_s, card, only_builds=only_builds)
+            with self._next_number() as number, LiveCard(version := f"{number}-{name}") as card:
+                run = study._judge(submission.of_text(code, version), self._timeout_s, card, only_builds=only_builds)
                 run._follow_fault(card)
             return replies.text(name, reply(run))
         except (ValueError, ToolchainError) as error:
             return replies.text(name, Reply(False, str(error)))
+
+    @contextlib.contextmanager
+    def _next_number(self) -> Iterator[int]:
+        """Agents make several calls at once."""
+        history = self._study._history
+        for number in itertools.count(len(history.records()) + 1):
+            with history.store.claim(str(number)) as is_ours:
+                if is_ours and not any(each.candidate.name.startswith(f"{number}-") for each in history.records()):
+                    yield number
+                    return
 
 
 def schemas() -> list[dict[str, Any]]:

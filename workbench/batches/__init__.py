@@ -1,5 +1,7 @@
 """Many candidates against many problems.
 
+problems  those that can be answered, found by number or by name
+manifest  lists of candidates, for files that are not named as KernelBench names them
 entries   which file answers which problem, and which answers are missing
 judging   runs what has no stored record yet
 rows      one line of the table from each record
@@ -16,6 +18,7 @@ from .. import sites
 from ..store import BATCHES, default_results
 from ..worker.protocol import DEFAULT_TIMEOUT_S, checked_timeout
 from . import entries, judging
+from .problems import Problems
 
 if TYPE_CHECKING:
     from .result import Batch
@@ -43,7 +46,7 @@ def batch(
     """
     from .result import Batch
 
-    shelf = entries.Problems(Path(problems).expanduser() if problems else None, sizes or {}, dtype, precision)
+    shelf = Problems(Path(problems).expanduser() if problems else None, sizes or {}, dtype, precision)
     found = entries.find(entries.labelled(candidates), shelf)
     folder = (Path(results) if results else default_results()).expanduser().absolute() / BATCHES
     settings = judging.Settings(folder, sites.of(cluster), checked_timeout(timeout), emulate, again)

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,15 +11,15 @@ from .. import submission
 from ..records import Record
 from ..sites import Site
 from ..store import Store
-from ..views.live import Tally
-from ..worker.protocol import Job
+from ..views.tally import Tally
+from ..worker.protocol import CANDIDATES_STAGES, Job
 from ..worker.transcript import without_folders
 from . import rows
 from .entries import Entry
 from .rows import Row
 
 # These say nothing of the candidate, so its next batch tries it again.
-_PASSING_CAUSES = ("no_worker", "no_compiler", "wrong_setting", "problem_failed", "too_large", "killed")
+_TRANSIENT_CAUSES = ("no_worker", "no_compiler", "wrong_setting", "problem_failed", "too_large", "killed")
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,10 @@ def _read(entry: Entry) -> submission.Submission | Row:
     if entry.task.problem is None:
         return rows.without_record(entry, "untested", "no_problem", without_folders(entry.task.trouble))
     if entry.file is None or not Path(entry.file).exists():
-        return rows.without_record(entry, "missing", "no_file", "There is no candidate for this problem.")
+        reason = (
+            "Its manifest lists a file that is not there." if entry.file else "There is no candidate for this problem."
+        )
+        return rows.without_record(entry, "missing", "no_file", reason)
     try:
         return submission.read(Path(entry.file), f"{entry.label}/{entry.sample}", "")
     except (ValueError, OSError) as error:
@@ -93,10 +97,15 @@ def _job(entry: Entry, given: submission.Submission, settings: Settings) -> Job:
 
 
 def _tag(job: Job) -> str:
-    assert job.problem
-    return hashlib.sha256(repr((job.problem.series, job.candidate)).encode()).hexdigest()[:24]
+    """It covers the modules that the candidate imports from beside itself."""
+    assert job.problem and job.path
+    imported = re.findall(r"(?m)^\s*(?:from|import)\s+(\w{1,100})\b", job.candidate.source)
+    beside = [path.read_bytes() for name in imported if (path := Path(job.path).with_name(f"{name}.py")).is_file()]
+    return hashlib.sha256(repr((job.problem.series, job.candidate, *beside)).encode()).hexdigest()[:24]
 
 
 def _still_holds(record: Record, devices: set[str], settings: Settings) -> bool:
-    was_hurried = record.verdict.name == "timeout" and max(record.stages_s.values(), default=0) < settings.timeout_s
-    return record.device in devices and record.verdict.cause not in _PASSING_CAUSES and not was_hurried
+    verdict, longest_s = record.verdict, max(record.stages_s.get(stage, 0) for stage in CANDIDATES_STAGES)
+    was_hurried = verdict.cause == "time_limit" and longest_s < settings.timeout_s
+    lacked_package = ModuleNotFoundError.__name__ in verdict.reason
+    return record.device in devices and not (verdict.cause in _TRANSIENT_CAUSES or was_hurried or lacked_package)

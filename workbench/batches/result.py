@@ -47,7 +47,7 @@ class Batch:
         """The share of the problems that are solved more than p times as fast as PyTorch, by label and by rule."""
         if not all(isinstance(p, int | float) and 0 <= p < math.inf for p in thresholds):
             raise ValueError("Each threshold is a speed-up of 0 or more, as in fast_p(0, 1, 2).")
-        return scores.fast_p(self.table(level), thresholds or (0, 1, 2), custom_only)
+        return scores.fast_p(self.table(level), thresholds or scores.USUAL_THRESHOLDS, custom_only)
 
     def curves(self, level: int | None = None, custom_only: bool = False) -> "Figure":
         """fast_p over p."""
@@ -61,7 +61,7 @@ class Batch:
         return scores.differences(self.table())
 
     def study(self, problem: str, level: int | None = None) -> Study:
-        """One problem's candidates, as versions named LABEL/SAMPLE."""
+        """All that batches have stored of one problem, as versions named LABEL/SAMPLE."""
         tasks = [task for task in self._tasks.values() if task.name == problem and level in (None, task.level)]
         if len(tasks) != 1:
             raise KeyError(f"{len(tasks)} problems are named {problem!r}. Give a name and a level from the table.")
@@ -78,7 +78,7 @@ class Batch:
 
     def __repr__(self) -> str:
         shares = self.fast_p().to_string(float_format="{:.1%}".format, na_rep="not timed")
-        return printable(f"{self.counts().to_string()}\n\n{shares}\n\n{self._on_differences()}")
+        return printable(f"{self.counts().to_string()}\n\n{shares}\n\n" + "\n".join(self._notes()))
 
     def _repr_html_(self) -> str:
         counts = self.counts().reset_index()
@@ -91,8 +91,9 @@ class Batch:
             context=devices,
             heads=heads,
             rows=counts.to_numpy().tolist(),
-            notes=[self._on_differences()],
+            notes=self._notes(),
         )
 
-    def _on_differences(self) -> str:
-        return f"Candidates on which KernelBench's rule and ours differ: {len(self.differences())}."
+    def _notes(self) -> list[str]:
+        differing = f"Candidates on which KernelBench's rule and ours differ: {len(self.differences())}."
+        return [differing, *scores.on_untested(self.table())]

@@ -10,6 +10,8 @@ VERDICTS = ("correct", "incorrect", "compile_error", "runtime_error", "timeout",
 # Each rule's columns: its verdict, and the speed-up of what it accepts.
 RULES = {"ours": ("verdict", "speedup"), "kernelbench": ("kernelbench", "kernelbench_speedup")}
 
+USUAL_THRESHOLDS = (0, 1, 2)
+
 _PROBLEM = ["level", "problem", "problem_hash"]
 
 
@@ -38,6 +40,16 @@ def fast_p(table: pandas.DataFrame, thresholds: Sequence[float], custom_only: bo
             ]
     index = pandas.MultiIndex.from_tuples(list(found), names=["label", "rule"])
     return pandas.DataFrame(list(found.values()), index, [f"fast_{p:g}" for p in thresholds])
+
+
+def problem_count(table: pandas.DataFrame) -> int:
+    return len(table.dropna(subset="problem_hash").drop_duplicates(_PROBLEM))
+
+
+def on_untested(table: pandas.DataFrame) -> list[str]:
+    """They lower every score, though nothing is known against them."""
+    untested = table[table["verdict"].eq("untested")]
+    return [f"{len(same):,} untested ({cause}): {same['reason'].iloc[0]}" for cause, same in untested.groupby("cause")]
 
 
 def differences(table: pandas.DataFrame) -> pandas.DataFrame:

@@ -12,6 +12,11 @@ from ..build import cache, toolchain
 from ..records import Record
 from ..worker.protocol import OUTCOME_FILE, REQUEST_FILE, Job, Setup
 
+WHEREABOUTS = {
+    "ncu": "It is in NVIDIA's toolkit, and in conda-forge's nsight-compute.",
+    "compute-sanitizer": "It is in NVIDIA's toolkit; or run `pip install nvidia-cuda-sanitizer-api`.",
+}
+
 
 def find(program: str) -> Path | None:
     if on_path := shutil.which(program):

@@ -29,13 +29,12 @@ _NO_PERMISSION = (
     "This machine keeps the GPU's counters from you (ERR_NVGPUCTRPERM). Run as root, in Docker with "
     "--cap-add=SYS_ADMIN, or have the driver loaded with NVreg_RestrictProfilingToAdminUsers=0."
 )
-_INSTALL = "It is in NVIDIA's toolkit, and in conda-forge's nsight-compute."
 
 
 def profile(jobs: Sequence[Job], records: Sequence[Record | None]) -> list[Profile | str]:
     """For each, its profile or why it has none. The reference has no record. Raises Unavailable."""
     if not (program := outside.find("ncu")):
-        raise Unavailable(f"Counters need Nsight Compute, and ncu was not found. {_INSTALL}")
+        raise Unavailable(f"Counters need Nsight Compute, and ncu was not found. {outside.WHEREABOUTS['ncu']}")
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as meanwhile:
         codes = meanwhile.map(lambda record: inspection.instructions(record) if record else {}, records)
         folder, report = Path(scratch, "calls"), Path(scratch, "report.ncu-rep")

@@ -27,10 +27,10 @@ _FAULTS = ("illegal_access", "misaligned_access", "launch_failure")
 _OPTIONS = ("--show-backtrace=device", "--strip-paths=no", "--report-api-errors=no", "--print-limit=1000")
 
 
-def is_due(record: Record) -> bool:
-    """A GPU that is not this machine's is a cluster's, which says for itself whether it has the tool."""
+def is_due(record: Record, is_here: bool) -> bool:
+    """A cluster says for itself whether it has the tool."""
     is_fault = record.verdict.cause in _FAULTS and record.device != "cpu"
-    return is_fault and (not gpu.find() or bool(outside.find("compute-sanitizer")))
+    return is_fault and (not is_here or bool(outside.find("compute-sanitizer")))
 
 
 def after_fault(record: Record, job: Job) -> tuple[ToolResult, ...]:
@@ -49,7 +49,7 @@ def sanitize(record: Record, job: Job, problem: Problem, tools: Sequence[str]) -
     program = outside.find("compute-sanitizer")
     if not (program and gpu.find()):
         detail = (
-            "compute-sanitizer was not found. Run `pip install nvidia-cuda-sanitizer-api`."
+            f"compute-sanitizer was not found. {outside.WHEREABOUTS['compute-sanitizer']}"
             if gpu.find()
             else "It needs a GPU. Without one, the emulator looks for races and overruns in every run."
         )

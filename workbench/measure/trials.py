@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..build import cache
-from ..precision import FLOORS
+from ..precision import FLOAT64_DOES_NOT_FIT, FLOORS
 from ..records import Stop, Verdict
 from . import comparison, tensors, weights
 from .answers import Case, Solver
@@ -79,7 +79,7 @@ class Trials:
         try:
             self.solver = self.solver if self.fallback else Solver(reference, model, reference.widened(oracle))
         except torch.OutOfMemoryError:
-            self.fallback = "does not fit in memory"
+            self.fallback = FLOAT64_DOES_NOT_FIT
         self._takes_signs, self.is_ahead = True, False
         self._own_l2 = 0.0
         self.is_stateful = not self._repeats()
@@ -191,7 +191,7 @@ class Trials:
             is_large = isinstance(error, torch.OutOfMemoryError) or "allocate memory" in str(error)
             if not (has_float64 and (is_first or is_large)):
                 raise
-            self._give_up_float64("does not fit in memory" if is_large else "cannot run")
+            self._give_up_float64(FLOAT64_DOES_NOT_FIT if is_large else "cannot run")
         else:
             if has_float64 and not is_first and time.perf_counter() - started > float64_limit_s():  # the first warms up
                 self._give_up_float64("is too slow")

@@ -9,7 +9,6 @@ from ..views.rendering import page
 from .document import drawn
 
 MOST_DIFFERENCES = 1000
-THRESHOLDS = (0, 1, 2)
 
 
 def html(table: pandas.DataFrame) -> tuple[str, Markup]:
@@ -17,10 +16,9 @@ def html(table: pandas.DataFrame) -> tuple[str, Markup]:
     levels = sorted(table["level"].dropna().unique())
     parts = {f"Level {level}": table[table["level"].eq(level).fillna(False)] for level in levels if len(levels) > 1}
     curves = (fast_p.draw(part, title=name) for name, part in ({"All problems": table} | parts).items())
-    shares, custom = scores.fast_p(table, THRESHOLDS, False), scores.fast_p(table, (1,), True)
+    shares, custom = (scores.fast_p(table, scores.USUAL_THRESHOLDS, only) for only in (False, True))
     counts, differences = scores.counts(table), scores.differences(table)
-    problems = len(table.dropna(subset="problem_hash").drop_duplicates(["level", "problem", "problem_hash"]))
-    title = f"{table['verdict'].ne('missing').sum():,} candidates for {problems:,} problems"
+    title = f"{table['verdict'].ne('missing').sum():,} candidates for {scores.problem_count(table):,} problems"
     failures = table[table["verdict"].ne("correct")].groupby(["verdict", "cause"])["label"]
     body = page(
         "batch.html",
@@ -33,7 +31,8 @@ def html(table: pandas.DataFrame) -> tuple[str, Markup]:
             label: [*shares.loc[label, "kernelbench"], *shares.loc[label, "ours"], *custom.loc[label, "ours"]]
             for label in counts.index
         },
-        thresholds=THRESHOLDS,
+        thresholds=scores.USUAL_THRESHOLDS,
+        notes=scores.on_untested(table),
         plots=drawn(spec for spec in curves if spec["data"]),
         causes={key: labels.value_counts() for key, labels in sorted(failures, key=lambda group: -len(group[1]))},
         differences=differences.head(MOST_DIFFERENCES).itertuples(),

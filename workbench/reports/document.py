@@ -1,6 +1,7 @@
 """The page around a report. Its policy lets it run our one script, and fetch nothing."""
 
 import base64
+import functools
 import gzip
 import hashlib
 import json
@@ -15,6 +16,8 @@ from ..views import figures, rendering
 from ..views.figures.style import Spec
 
 _SCRIPT = Path(__file__).with_name("document.js")
+
+part = functools.partial(rendering.macro, "parts.html")
 
 
 def page(title: str, body: Markup) -> str:
@@ -33,8 +36,7 @@ def page(title: str, body: Markup) -> str:
 
 def drawn(specs: Iterable[Spec]) -> Markup:
     """The first across the page, the others in pairs."""
-    panels = (Markup('<div data-figure="{}"></div>').format(json.dumps(spec, separators=(",", ":"))) for spec in specs)
-    return Markup('<div class="wb-plots">{}</div>').format(Markup().join(panels))
+    return part("plots", [json.dumps(spec, separators=(",", ":")) for spec in specs])
 
 
 def bare(card: str) -> Markup:

@@ -3,11 +3,19 @@
 import functools
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from markupsafe import Markup
 
 
 def page(template: str, **values: Any) -> str:
     return str(_environment().get_template(template).render(values))
+
+
+def macro(template: str, name: str, *arguments: Any) -> "Markup":
+    filled: Markup = getattr(_environment().get_template(template).module, name)(*arguments)
+    return filled
 
 
 def printable(text: str) -> str:

@@ -1,5 +1,6 @@
 """What an agent's tools answer: a line that says how it went, then as much as a model can be asked to read."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -34,6 +35,8 @@ def text(tool: str, reply: Reply) -> str:
 def compiled(run: Run) -> Reply:
     has_built = run.verdict == "built" or (run.verdict != "compile_error" and run.build_s is not None)
     headline = _verdict(run) if not has_built else run.reason if run.verdict == "built" else "It compiles."
+    if has_built and not re.search(r"\bModelNew\b|\bforward\b", run.source):
+        headline += " It defines no ModelNew yet, so it could not be run."
     return Reply(has_built, headline, _details(run))
 
 
@@ -55,7 +58,7 @@ def profiled(run: Run, notes: Sequence[str]) -> Reply:
     if not run.profile:  # otherwise the card has them
         advised = quoting.advised(run._record.candidate, run.advice)
         lines += [f"{title}: {found.evidence} {found.suggestion}" for found, title, _ in advised]
-    headline = judged(run).headline if run.time_us else "Nothing was measured, since there is no GPU."
+    headline = judged(run).headline if run.time_us else "It is correct, but nothing was measured: there is no GPU."
     headline += " These counts are modelled." * bool(run.modelled and not run.time_us)
     return Reply(bool(run.time_us or run.modelled), headline, [*lines, *_details(run)])
 

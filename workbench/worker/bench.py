@@ -35,7 +35,7 @@ SHARED_WEIGHTS_SHARE = 1 / 128
 
 
 @dataclass(frozen=True)
-class Gpu:
+class Instruments:
     stopwatch: Stopwatch
     surroundings: Surroundings
     ceilings: Ceilings | None
@@ -51,7 +51,7 @@ class Bench:
     trials: Trials
     baseline: Callable[..., Any]
     work: Work | None
-    gpu: Gpu | None
+    gpu: Instruments | None
 
 
 def prepare(setup: Setup, link: Link) -> Bench:
@@ -74,7 +74,7 @@ def prepare(setup: Setup, link: Link) -> Bench:
     survey, oracle, cell_model = weights.movable(model, survey), reference.construct(), reference.construct()
 
     if setup.room:
-        is_light = is_small and 4 * survey.parameter_count <= SHARED_WEIGHTS_SHARE * memory_bytes
+        is_light = is_small and reference.dtype.itemsize * survey.parameter_count <= SHARED_WEIGHTS_SHARE * memory_bytes
         link.take_room(shared=is_light and setup.room == "shared")
     limits = ceilings.of_this_gpu(link.take_turn) if on_gpu else None
     link.take_turn(shared=is_small)
@@ -88,7 +88,8 @@ def prepare(setup: Setup, link: Link) -> Bench:
         trials.prepare_all()
     baseline = reference.licensed(torch.compile(model) if setup.compiled_baseline and on_gpu else model)
     gpu = _rehearsed(reference, baseline, limits) if on_gpu else None
-    link.end_turn()
+    if not setup.room:  # otherwise its job is waiting, and may use the GPU as soon as it is imported
+        link.end_turn()
     for part in filter(None, (counted, limits)):
         link.send(part)
     return Bench(reference, cell_model, trials, baseline, counted, gpu)
@@ -114,7 +115,7 @@ def _refuse_if_large(reference: Reference) -> None:
         raise Stop(Verdict("untested", "too_large", reason))
 
 
-def _rehearsed(reference: Reference, baseline: Callable[..., Any], limits: Ceilings | None) -> Gpu:
+def _rehearsed(reference: Reference, baseline: Callable[..., Any], limits: Ceilings | None) -> Instruments:
     """CUDA loads each kernel at its first use, the baseline may compile, and CUPTI starts. All are paid for now."""
     stopwatch, inputs = Stopwatch(), reference.draw(1)
     with reference.flags.applied():
@@ -126,4 +127,4 @@ def _rehearsed(reference: Reference, baseline: Callable[..., Any], limits: Ceili
     if torch.cuda.memory_reserved() > 4 * AHEAD_MEMORY_SHARE * torch.cuda.mem_get_info()[1]:
         torch.cuda.empty_cache()
     torch.cuda.synchronize()
-    return Gpu(stopwatch, Surroundings(), limits, activity)
+    return Instruments(stopwatch, Surroundings(), limits, activity)

@@ -54,19 +54,22 @@ def of_candidate(error: BaseException) -> Verdict:
     if type(error).__module__.startswith("triton") and "Compil" in type(error).__name__:
         detail = str(error.__cause__ or error).strip().rpartition("\n")[2]
         return Verdict("compile_error", "compiler", f"Triton: {detail}", (Diagnostic(line, detail),), str(error))
-    cause = "out_of_memory" if isinstance(error, torch.OutOfMemoryError | MemoryError) else "exception"
+    cause = "out_of_memory" if _is_out_of_memory(error) else "exception"
     return Verdict("runtime_error", cause, f"Line {line}: {message}" if line else message, where, log[-20_000:])
 
 
 def of_problem(error: BaseException) -> Verdict:
-    if isinstance(error, torch.OutOfMemoryError | MemoryError) or re.search(
-        "out of memory|allocate memory", str(error)
-    ):
+    if _is_out_of_memory(error):
         return Verdict("untested", "too_large", "The reference does not fit in the free memory. Pass smaller sizes=.")
     line = _line_in(error, reference.FILENAME)
     place = f" on its line {line}" if line else ""
     reason = f"The problem itself fails{place}, so nothing was judged. Check it and its sizes=. {_summary(error)}"
     return Verdict("untested", "problem_failed", reason, log="".join(traceback.format_exception(error))[-20_000:])
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    says_so = re.search("out of memory|allocate memory|ALLOC_FAILED|ALLOCATION_FAILED", str(error))
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or bool(says_so)
 
 
 def _summary(error: BaseException) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from .. import gpu
+from ..precision import FLOAT64_DOES_NOT_FIT
 from ..records import Record
 from .protocol import Job, Setup
 from .runner import Runner
@@ -39,13 +40,16 @@ def run(job: Job, progress: Progress, heard: list[object] | None = None) -> Reco
     source, built = job.candidate.source, None
     if job.problem is None or "load_inline" in source or job.candidate.kind == "cell":
         built = replace(build(job, progress), problem=job.problem, device=gpus[0].name if gpus else "cpu")
-        if job.problem is None or (built.verdict.name == "compile_error" and not _ADAPTS.search(source)):
+        has_failed = built.verdict.name == "compile_error" and not _ADAPTS.search(source)
+        if job.problem is None or has_failed or built.verdict.cause == "build_timeout":
             return built
     with _lane(gpus, progress) as chosen:
         job, setup = replace(job, arch=chosen.arch), Setup.of(job, chosen.selector)
-        record = Runner().run(job, replace(setup, room="shared"), progress, heard)
+        record = Runner().run(job, replace(setup, room="shared"), progress, parts := list[object]())
         if _was_crowded(record):
-            record = Runner().run(job, replace(setup, room="whole"), progress, heard)
+            record = Runner().run(job, replace(setup, room="whole"), progress, parts := [])
+    if heard is not None:
+        heard += parts
     spent_s = {each.product: each.build_s for each in built.builds} if built else {}
     return replace(record, builds=tuple(replace(b, build_s=spent_s.get(b.product, b.build_s)) for b in record.builds))
 
@@ -84,5 +88,5 @@ def _filled(gpus: tuple[gpu.Gpu, ...]) -> queue.Queue[gpu.Gpu]:
 
 def _was_crowded(record: Record) -> bool:
     """Whether it ran short of memory, which its neighbours may have had."""
-    lacked_float64 = any("does not fit in memory" in note for note in record.notes)
-    return lacked_float64 or record.verdict.cause in ("too_large", "out_of_memory") or "ALLOC" in record.verdict.reason
+    lacked_float64 = any(FLOAT64_DOES_NOT_FIT in note for note in record.notes)
+    return lacked_float64 or record.verdict.cause in ("too_large", "out_of_memory")

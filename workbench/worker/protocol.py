@@ -30,6 +30,7 @@ StageName = Literal[
     "start", "prepare", "wait", "build", "headers", "stock", "emulate", "load", "check", "time", "sanitize", "shapes"
 ]
 BUILD_STAGES = ("build", "headers", "stock", "emulate")
+CANDIDATES_STAGES = ("load", "check", "time")  # each is held to the job's timeout
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,14 @@ import threading
 
 from .. import gpu
 from ..build import cell as cell_build
-from ..build import process
+from ..build import process, toolchain
 from ..build.device import Image
 from ..build.diagnostics import BuildError
 from ..build.toolchain import ToolchainError
 from ..records import Record, Verdict
 from . import verdicts
 from .processes import Worker, nursery
-from .protocol import Assignment, Job, Setup, Stage
+from .protocol import CANDIDATES_STAGES, Assignment, Job, Setup, Stage
 from .transcript import Progress, Transcript
 
 _TICK_S = 0.1
@@ -79,7 +79,7 @@ class WarmRunner(Runner):
         self._one_at_a_time = threading.RLock()
 
     def warm(self, setup: Setup) -> None:
-        """Returns at once."""
+        """It does not wait for the spare to be ready."""
         with self._one_at_a_time:
             if self._spare and (self._spare.setup != setup or self._spare.has_left()):
                 self.dismiss()
@@ -97,6 +97,8 @@ class WarmRunner(Runner):
             self._spare = None
 
     def _take(self, setup: Setup) -> Worker:
+        if setup.problem is None:  # a mere build leaves the spare for the run that follows it
+            return super()._take(setup)
         self.warm(setup)
         worker, self._spare = self._spare, None
         assert worker
@@ -107,6 +109,8 @@ def _post_mortem(worker: Worker, transcript: Transcript, output: str) -> Verdict
     if worker.status is not None:
         return verdicts.died(transcript.stage, worker.status, output)
     said = worker.parent.last_words() if transcript.stage == "start" else ""
+    if not toolchain.torch_versions()[0]:
+        return verdicts.NO_TORCH
     return Verdict(
         "untested", "no_worker", f"The worker's parent process ended. Run `workbench doctor`. {said}".strip()
     )
@@ -127,7 +131,7 @@ def _follow(worker: Worker, transcript: Transcript, timeout_s: float) -> Verdict
         if isinstance(message, Verdict):
             return message
         transcript.hear(message)
-        limit_s = timeout_s if transcript.stage in ("load", "check", "time") else process.LIMIT_S
+        limit_s = timeout_s if transcript.stage in CANDIDATES_STAGES else process.LIMIT_S
         if transcript.stage != "wait" and transcript.stage_s > limit_s:
             return verdicts.timed_out(transcript.stage, limit_s)
     return None

@@ -1,13 +1,14 @@
 """Gathers what is heard about one job into its record."""
 
 import re
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from .. import gpu
+from .. import files, gpu
 from ..build import cache
 from ..build.diagnostics import name_stray_character
 from ..records import (
@@ -32,6 +33,7 @@ Progress = Callable[[StageName | Queued], None]
 Part = TypeVar("Part")
 
 _ABSOLUTE_FOLDER = re.compile(r"(?<![\w/.:)\]>*])(-[IL])?/(?:[\w.+@-]+/+)+(?=[\w.+-])")
+_WINDOWS_FOLDER = re.compile(r'\b[A-Z]:\\(?:[^\\/:*?"<>|\n]+\\)+')
 
 
 class Transcript:
@@ -110,4 +112,5 @@ def without_folders(text: str) -> str:
     """Records get shared, and absolute paths name users and machines."""
     for folder in (cache.root(), Path.cwd(), Path.home()):  # these may hold spaces
         text = text.replace(f"{folder}/", "/folder/") if folder.name else text
-    return _ABSOLUTE_FOLDER.sub(lambda match: match[1] or "", text.encode(errors="replace").decode())
+    text = _WINDOWS_FOLDER.sub("", text) if sys.platform == "win32" else text
+    return _ABSOLUTE_FOLDER.sub(lambda match: match[1] or "", files.encodable(text))

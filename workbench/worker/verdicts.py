@@ -9,6 +9,10 @@ from .protocol import BUILD_STAGES, StageName
 BUILT = Verdict("built", "compiled", "It compiles.")
 NO_FORWARD = Verdict("untested", "no_forward", "It compiles. Add `def forward(self, ...)` to check and time it.")
 
+NO_TORCH = Verdict(
+    "untested", "no_worker", "There is no PyTorch here. Set WORKBENCH_CLUSTER to use a cluster, or `pip install torch`."
+)
+
 SIZE_ADVICE = "If it is too large for this machine, pass smaller sizes=."
 
 # Python's fault handler prints the stack of a crash.

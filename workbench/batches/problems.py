@@ -1,0 +1,108 @@
+"""The problems that a batch's candidates can answer."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from .. import bundled, problem, sizes
+from ..precision import class_name, dtype_name
+from ..problem import Problem
+
+_LEVEL_FOLDER = re.compile(r"level_?(\d+)", re.IGNORECASE)
+_FILE = re.compile(r"(?:l(?:evel)?_?(\d+)_p(?:roblem)?_?)?(\d+)(?:_.*)?")
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """A problem's file. If it cannot be used, `problem` is None and `trouble` says why."""
+
+    name: str
+    level: int | None
+    number: int | None
+    path: Path | None
+    problem: Problem | None = None
+    trouble: str = ""
+
+    @property
+    def order(self) -> tuple[int, int, str, str]:
+        return self.level or 0, self.number or 0, self.name, str(self.path)
+
+
+class Problems:
+    """Those of a folder and of its level folders, or else the bundled ones. Each is read when it is first wanted.
+
+    One whose path tells no level takes the first that a candidate gives for it, or else for one beside it.
+    """
+
+    def __init__(self, folder: Path | None, chosen: Mapping[str, Any], dtype: object, precision: str | None) -> None:
+        if folder and not folder.is_dir():
+            raise FileNotFoundError(f"There is no folder {folder}. Name the one that holds the problems.")
+        self._folder, self._sizes, self._dtype = folder, chosen, dtype_name(dtype)
+        self._precision = class_name(precision, self._dtype)
+        paths = [*folder.glob("*.py"), *folder.glob("*/*.py")] if folder else bundled.problems().values()
+        self._tasks = [_task(path) for path in paths if path.name[0] not in "._" and "_sample_" not in path.name]
+        self._read: dict[Path, Task] = {}
+        self._levels: dict[Path, int] = {}  # of files, and of their folders
+
+    def numbered(self, level: int | None, number: int) -> Task:
+        """Numbers repeat from level to level, so one folder cannot serve two."""
+        same = [task for task in self._tasks if task.number == number]
+        matches = [task for task in same if level in (None, task.level)]
+        matches = matches or [task for task in same if self.levelled(task).level in (None, level)]
+        return self._one_of(matches, f"problem {number}", level, number)
+
+    def named(self, level: int | None, name: str) -> Task:
+        if self._folder and (path := self._folder / name).is_file():
+            return self._one_of([_task(path)], name, level, None)
+        matches = [task for task in self._tasks if task.name == name.removesuffix(".py")]
+        return self._one_of([task for task in matches if task.level == level] or matches, name, level, None)
+
+    def levelled(self, task: Task) -> Task:
+        if task.level is not None or task.path is None:
+            return task
+        return replace(task, level=self._levels.get(task.path, self._levels.get(task.path.parent)))
+
+    def held_to(self) -> Iterator[Task]:
+        """Those that anyone has tried, and the others of their folders and levels."""
+        tried = dict(self._read)
+        groups = {(path.parent, task.level) for path, task in tried.items() if self._folder}
+        beside = (t for t in self._tasks if t.path and t.path not in tried and (t.path.parent, t.level) in groups)
+        return (self.levelled(task) for task in (*tried.values(), *map(self._loaded, beside)) if task.problem)
+
+    def check_sizes(self) -> None:
+        known = {name for task in self._read.values() if task.problem for name in task.problem.overrides}
+        if unknown := set(self._sizes) - known:
+            raise ValueError(f"None of these problems has the size {min(unknown)}, or takes that value for it.")
+
+    def _one_of(self, matches: list[Task], name: str, level: int | None, number: int | None) -> Task:
+        if len(matches) == 1:
+            [task] = matches
+            if task.path and level is not None:
+                self._levels.setdefault(task.path, level)
+                self._levels.setdefault(task.path.parent, level)
+            return self._loaded(task)
+        wanted = name if level is None else f"{name} of level {level}"
+        where = self._folder or "the bundled problems"
+        trouble = f"Several files in {where} could be {wanted}." if matches else f"There is no {wanted} in {where}."
+        return Task(name, level, number, None, trouble=trouble)
+
+    def _loaded(self, task: Task) -> Task:
+        assert task.path
+        if task.path not in self._read:
+            try:
+                whole = problem.load(task.path, None, self._dtype, self._precision)
+                has = sizes.resolve(whole.source, {})
+                chosen = {name: value for name, value in self._sizes.items() if name in has}
+                self._read[task.path] = replace(task, problem=whole.resized(chosen))
+            except (ValueError, OSError) as error:
+                self._read[task.path] = replace(task, trouble=str(error))
+        return self._read[task.path]
+
+
+def _task(given: Path) -> Task:
+    path = given.parent.resolve() / given.name  # a link keeps its own name, which tells its number
+    named, folder = _FILE.fullmatch(path.stem), _LEVEL_FOLDER.fullmatch(path.parent.name)
+    level = (named and named[1]) or (folder and folder[1])
+    return Task(path.stem, int(level) if level else None, int(named[2]) if named else None, path)
