@@ -37,6 +37,13 @@ def verdict(pairs: list[Pair], case_for: Callable[[int], Case], precision: str) 
     return None
 
 
+def rehearse(device: torch.device, dtype: torch.dtype) -> None:
+    """CUDA loads each of the kernels used here at its first launch. A spare can pay for that while the user types."""
+    values = torch.ones(tensors.SAMPLE_SIZE, device=device, dtype=dtype)
+    _disagreement(Pair(0, {}, {0: {"": values}, 1: {"": -values}}))
+    _is_right(values, values.double(), comparison.scale(torch.cat([values, values])), Error(0, 0))
+
+
 def _disagreement(pair: Pair) -> float:
     ours, theirs = pair.samples[0], pair.samples[1]
     if {path: each.shape for path, each in ours.items()} != {path: each.shape for path, each in theirs.items()}:

@@ -11,7 +11,7 @@ import torch
 from .. import sizes
 from ..build import cache
 from ..build.toolchain import ToolchainError
-from ..measure import ceilings, launches, ratio, weights, work
+from ..measure import ceilings, launches, ratio, spot_check, weights, work
 from ..measure.answers import LARGE_BYTES, Solver
 from ..measure.reference import Reference
 from ..measure.stopwatch import Stopwatch
@@ -122,6 +122,7 @@ def _rehearsed(reference: Reference, baseline: Callable[..., Any], limits: Ceili
         baseline(*inputs)
         activity = launches.activity(lambda: baseline(*inputs), stopwatch.cool)
     torch.allclose(*torch.zeros(2, 8, dtype=reference.dtype, device=reference.device))
+    spot_check.rehearse(reference.device, reference.dtype)
     ratio.speedup([1.0], [1.0])  # NumPy imports part of itself at first use
     inputs.clear()
     if torch.cuda.memory_reserved() > 4 * AHEAD_MEMORY_SHARE * torch.cuda.mem_get_info()[1]:
