@@ -35,6 +35,18 @@ def test_breaking_a_kernel_of_the_tour_turns_its_verdict(tmp_path):
     assert ": incorrect" in card and "Error on reduce.cuh, line 12" in card and "Recorded" not in card
 
 
+def test_a_card_gets_memchecks_lines_after_its_cell_has_ended(tmp_path):
+    stand_in = (
+        "import threading, workbench as wb\nfrom workbench import evidence, records\n"
+        "from workbench.followups import sanitizer\nwb.Study('softmax', {'rows': 8}); ended = threading.Event()\n"
+        "found = evidence.ToolResult('memcheck', 'found', {}, (records.Diagnostic(5, 'a wild write'),))\n"
+        "sanitizer.is_due, sanitizer.after_fault = lambda *_: True, lambda *_: ended.wait() and (found,)"
+    )
+    wait = "ended.set()\nfor each in threading.enumerate():\n    '_follow_fault' in each.name and each.join()"
+    cells = map(nbformat.v4.new_code_cell, (stand_in, "%%candidate\n" + module("raise ValueError"), wait))
+    assert "a wild write" in shown(execute(nbformat.v4.new_notebook(cells=list(cells)), tmp_path)[1])
+
+
 CELLS = {
     "import": "import workbench as wb",
     "no study": "%%cuda\n__global__ void k() {}",

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from . import stalls
-from .evidence import KernelProfile, LineProfile, Profile
+from .evidence import Accesses, KernelProfile, LineProfile, Profile
 from .records import Record
 
 MOST_FINDINGS = 3
@@ -125,11 +125,11 @@ def _of_a_kernel(kernel: KernelProfile, record: Record) -> Iterator[Weighted]:
 
 def _modelled(record: Record) -> Iterator[Weighted]:
     for counts in record.emulation.traffic if record.emulation else ():
-        if counts.sectors and counts.ideal_sectors:
-            multiple = counts.sectors / counts.ideal_sectors
+        if (used := Accesses.modelled(counts)).ideal_sectors:
+            multiple = used.sectors / used.ideal_sectors
             topic, unit, suggestion = "uncoalesced access", "sectors", _COALESCE
         else:
-            multiple = 1 + (counts.bank_conflicts or 0) / counts.requests
+            multiple = used.wavefronts / (used.ideal_wavefronts or 1)
             topic, unit, suggestion = "bank conflicts", "passes", _PAD
         if multiple > WASTE_MULTIPLE:
             evidence = f"Modelled, not measured: this {counts.access} takes {multiple:.3g} times the {unit} it needs."
