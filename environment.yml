@@ -10,4 +10,4 @@ dependencies:
   - cuda-sanitizer-api
   # torch and nvcc come from pip together, which keeps their CUDA versions equal.
   - pip:
-      - --editable .[lab]
+      - --editable .[lab,cluster]

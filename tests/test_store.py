@@ -13,7 +13,7 @@ import workbench as wb
 from workbench.decoding import decode
 from workbench.records import Record
 
-from sources import module, problem
+from sources import ROOT, module, problem
 
 BROKEN = module("return x +")  # gets its verdict without a worker
 
@@ -130,3 +130,15 @@ def test_a_run_that_cannot_be_stored_is_still_given(tmp_path):
     (tmp_path / "file").touch()
     study = wb.Study("softmax", results=tmp_path / "file")
     assert "not stored" in study.run(BROKEN, name="kept").notes[0] and "kept" in study
+
+
+def test_a_study_in_the_first_format_opens_whole(tmp_path, recwarn):
+    """These files are never made anew: they stand for what users have stored."""
+    folder = ROOT / "tests/format_1"
+    stored = json.loads(next(folder.glob("transpose/*.json")).read_text())
+    (tmp_path / "transpose.py").write_text(stored["problem"]["source"])
+    study = wb.Study(tmp_path / "transpose.py", results=folder)
+    run = study["naive"]
+    assert (run.verdict, run.time_us) == ("correct", stored["timing"]["time_us"]) and run.launches and run.floor_us
+    assert run.profile.kernels[0].lines and run._evidence.goals and "torch.compile" in study.timeline().to_json()
+    assert not recwarn
