@@ -39,7 +39,7 @@ CLICK = """async (name) => {
 
 def fill(results: Path) -> None:
     study = wb.Study("softmax", results=results)
-    originals = list(study.recorded())
+    originals = [run for run in study.recorded() if run._evidence.energy]  # a click waits for the energy figure too
     for number in range(VERSIONS):
         run, name = originals[number % len(originals)], f"v{number}"
         record = replace(run._record, created=now(), candidate=replace(run._record.candidate, name=name))
