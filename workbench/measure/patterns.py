@@ -61,7 +61,8 @@ def _along(counts: numpy.ndarray, shape: tuple[int, ...], axis: int) -> tuple[st
     for qualifier, is_wrong in (("", counts > 0), ("mostly ", _standing_out(counts))):
         is_telling = is_wrong.any() and not is_wrong.all() and (counts.sum() > 2 * is_wrong.sum() or shape[1:] == ())
         if (is_telling or is_wrong.sum() == 1) and (found := _periodic(is_wrong, unit) or _range(is_wrong, unit)):
-            return f"{qualifier}{found[0]}", found[1]
+            is_batch = axis == 0 and len(shape) > 2  # which the threads of one block hardly ever span
+            return f"{qualifier}{found[0]}", "" if is_batch and found[1] == _ONE_THREAD else found[1]
     return None
 
 
