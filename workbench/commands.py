@@ -50,11 +50,12 @@ def build(arguments: argparse.Namespace) -> int:
 
 def batch(arguments: argparse.Namespace) -> int:
     from . import reports
+    from .batches import entries
 
     for output in arguments.output:  # a wrong name stops it before any work
         reports.kind(output)
     parts = (text.partition("=") for text in arguments.folders)
-    folders = batches.entries.by_label(
+    folders = entries.by_label(
         (label, path) if path and not Path(label + sign + path).exists() else ("", label + sign + path)
         for label, sign, path in parts
     )

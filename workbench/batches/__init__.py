@@ -17,8 +17,6 @@ from typing import TYPE_CHECKING, Any
 from .. import sites
 from ..store import BATCHES, default_results
 from ..worker.protocol import DEFAULT_TIMEOUT_S, checked_timeout
-from . import entries, judging
-from .problems import Problems
 
 if TYPE_CHECKING:
     from .result import Batch
@@ -44,6 +42,8 @@ def batch(
     What is stored in `results` already is not judged anew, unless `again` is set: so a batch resumes after a kill.
     `sizes` apply to each problem that has them. The rest is as for a Study.
     """
+    from . import entries, judging
+    from .problems import Problems
     from .result import Batch
 
     shelf = Problems(Path(problems).expanduser() if problems else None, sizes or {}, dtype, precision)

@@ -77,11 +77,14 @@ class Batch:
         return reports.write_batch(self.table(), Path(path))
 
     def __repr__(self) -> str:
-        shares = self.fast_p().to_string(float_format="{:.1%}".format, na_rep="not timed")
-        return printable(f"{self.counts().to_string()}\n\n{shares}\n\n" + "\n".join(self._notes()))
+        table = self.table()
+        shares = scores.fast_p(table, scores.USUAL_THRESHOLDS, custom_only=False)
+        parts = scores.counts(table).to_string(), shares.to_string(float_format="{:.1%}".format, na_rep="not timed")
+        return printable("\n\n".join([*parts, "\n".join(_notes(table))]))
 
     def _repr_html_(self) -> str:
-        counts = self.counts().reset_index()
+        table = self.table()
+        counts = scores.counts(table).reset_index()
         heads = [name.replace("_", " ").replace("pytorch", "of the correct, PyTorch") for name in counts.columns]
         devices = ", ".join(dict.fromkeys(row.device for row in self._rows if row.device))
         return page(
@@ -91,9 +94,10 @@ class Batch:
             context=devices,
             heads=heads,
             rows=counts.to_numpy().tolist(),
-            notes=self._notes(),
+            notes=_notes(table),
         )
 
-    def _notes(self) -> list[str]:
-        differing = f"Candidates on which KernelBench's rule and ours differ: {len(self.differences())}."
-        return [differing, *scores.on_untested(self.table())]
+
+def _notes(table: pandas.DataFrame) -> list[str]:
+    differing = f"Candidates on which KernelBench's rule and ours differ: {len(scores.differences(table))}."
+    return [differing, *scores.on_untested(table)]
