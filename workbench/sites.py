@@ -36,9 +36,9 @@ class Site(abc.ABC):
     def run(self, job: Job, progress: Progress = lambda _: None, heard: list[object] | None = None) -> Record:
         """For someone who is waiting. `heard` is given all that the worker sends."""
 
-    @abc.abstractmethod
     def call(self, function: Callable[..., Result], *arguments: Any, built: Sequence[Record] = ()) -> Result:
         """One of this package's functions, beside the GPU, the tools and the machine code of `built`."""
+        return function(*arguments)
 
     @abc.abstractmethod
     def warm(self, job: Job) -> None:
@@ -92,9 +92,6 @@ class _Linux(Site):
 
         return local.run(job, Setup.of(job), progress, heard)
 
-    def call(self, function: Callable[..., Result], *arguments: Any, built: Sequence[Record] = ()) -> Result:
-        return function(*arguments)
-
     def warm(self, job: Job) -> None:
         from .build.split import ahead
         from .worker.runner import local
@@ -124,9 +121,6 @@ class _Elsewhere(Site):
 
     def run(self, job: Job, progress: Progress = lambda _: None, heard: list[object] | None = None) -> Record:
         return Transcript(job, progress).record(_NOT_LINUX)
-
-    def call(self, function: Callable[..., Result], *arguments: Any, built: Sequence[Record] = ()) -> Result:
-        return function(*arguments)
 
     def warm(self, job: Job) -> None:
         """Nothing runs here."""

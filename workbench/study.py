@@ -269,8 +269,8 @@ class Study:
             checked_timeout(timeout),
             path=given.path,
             notes=given.notes + notes,
+            emulate=emulate or self._emulate,
         )
-        job = replace(job, emulate=emulate or self._emulate)
         record = (submission.build if only_builds else submission.judge)(given, job, self._site, progress)
         self._history.add(record)
         self._paths[record.created] = given.path
