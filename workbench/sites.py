@@ -32,6 +32,10 @@ class Site(abc.ABC):
     def gpus(self) -> Sequence[gpu.Gpu]:
         """Empty where kernels are emulated."""
 
+    def first_gpu(self, emulate: bool) -> gpu.Gpu | None:
+        """The one that a study's runs are held to be from. None if they are emulated, by choice or for want of one."""
+        return None if emulate else next(iter(self.gpus()), None)
+
     @abc.abstractmethod
     def run(self, job: Job, progress: Progress = lambda _: None, heard: list[object] | None = None) -> Record:
         """For someone who is waiting. `heard` is given all that the worker sends."""

@@ -87,8 +87,8 @@ def build(given: Submission, job: Job, site: Site, progress: Progress) -> Record
 
 def refused(job: Job, verdict: Verdict, site: Site) -> Record:
     """It stands beside the runs that did reach the site's GPU."""
-    device = next((each.name for each in site.gpus() if not job.emulate), "cpu")
-    return replace(Transcript(job, lambda _: None).record(verdict), device=device)
+    here = site.first_gpu(job.emulate)
+    return replace(Transcript(job, lambda _: None).record(verdict), device=here.name if here else "cpu")
 
 
 def _stem(path: Path) -> str:

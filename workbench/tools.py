@@ -110,7 +110,7 @@ def schemas() -> list[dict[str, Any]]:
 
 
 def gpu_specs(site: sites.Site, study: "Study | None") -> str:
-    here = next(iter(site.gpus()), None) if not (study and study._emulate) else None
+    here = site.first_gpu(bool(study and study._emulate))
     records = reversed(study._history.records()) if study and here else ()
     ceilings = next((each.ceilings for each in records if each.ceilings and here and each.device == here.name), None)
     return replies.text("get_gpu_specs", replies.specified(here, ceilings))

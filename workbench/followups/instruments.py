@@ -98,7 +98,7 @@ def _subjects(study: "Study", names: Sequence[str], what: str) -> tuple[list[Sub
     wanted = {study[name].name for name in names}
     if study._history.is_recording:
         raise Unavailable("A recording cannot be added to. Measure in the study that it came from.")
-    if study._emulate or not (here := next(iter(study._site.gpus()), None)):
+    if not (here := study._site.first_gpu(study._emulate)):
         raise Unavailable(f"{what} need a GPU; Colab lends one. Here the views show recordings and modelled counts.")
     runs = {run.name: run for run in study if run.device == here.name and run.verdict == "correct"}
     if not runs:
