@@ -10,7 +10,7 @@ import pandas
 import pytest
 
 import workbench as wb
-from workbench.batches import scores
+from workbench.batches import manifest, scores
 from workbench.batches.result import _TYPES
 from workbench.cli import main
 
@@ -102,6 +102,13 @@ def test_a_manifest_names_files_and_problems(tmp_path, problems, name, text):
     folder = write(tmp_path / "model", {"mine.py": module("return x.relu()"), name: text})
     table = wb.batch(folder, problems, sizes={"n": 8}).table()
     assert table.verdict.tolist() == ["missing", "correct", "missing"] and set(table.label) == {"model"}
+
+
+@pytest.mark.parametrize("name", ["sample", "sample_id", "Sample"])
+def test_a_zero_in_a_manifest_is_a_number_and_a_null_is_none(tmp_path, name):
+    rows = [{"file": "a.py", "problem": 0, name: sample} for sample in (3, 0, None)]
+    listed = manifest.read(write(tmp_path / "model", {"manifest.json": json.dumps(rows)}) / "manifest.json")
+    assert [(each.problem, each.sample) for each in listed] == [(0, 3), (0, 0), (0, None)]
 
 
 @pytest.mark.parametrize(

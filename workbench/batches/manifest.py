@@ -34,8 +34,11 @@ def find(path: Path) -> Path | None:
 
 def read(manifest: Path) -> Iterator[Listing]:
     for number, given in enumerate(_rows(manifest), 1):
-        row = {str(name).strip().lower().removesuffix("_id"): str(value or "").strip() for name, value in given.items()}
-        row |= {name: "0" for name in ("level", "sample") if given.get(name) == 0}
+        row = {
+            str(name).strip().lower().removesuffix("_id"): str(value).strip()
+            for name, value in given.items()
+            if value is not None
+        }
         if not (row.get("file") and row.get("problem")):
             raise ValueError(f"Entry {number} of {manifest} needs a `file` and a `problem`. It has: {given!r:.200}")
         whole = {name: int(found[1]) for name, text in row.items() if (found := _WHOLE.fullmatch(text))}
