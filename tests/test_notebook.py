@@ -6,7 +6,7 @@ from nbclient import NotebookClient
 
 from workbench import gpu
 
-from sources import ROOT, SOFTMAX_CELL, module, problem
+from sources import ROOT, SOFTMAX_CELL, module, problem, softmax_cell_with
 
 
 def execute(notebook, folder, **options):
@@ -35,16 +35,26 @@ def test_breaking_a_kernel_of_the_tour_turns_its_verdict(tmp_path):
     assert ": incorrect" in card and "Error on reduce.cuh, line 12" in card and "Recorded" not in card
 
 
+def card_after_following(opening, cell, folder):
+    study = "import threading, workbench as wb\nwb.Study('softmax', {'rows': 8})\nended = threading.Event()\n"
+    wait = "ended.set()\nfor each in threading.enumerate():\n    '_follow_fault' in each.name and each.join()"
+    cells = map(nbformat.v4.new_code_cell, (study + opening, cell, wait))
+    return shown(execute(nbformat.v4.new_notebook(cells=list(cells)), folder)[1])
+
+
 def test_a_card_gets_memchecks_lines_after_its_cell_has_ended(tmp_path):
     stand_in = (
-        "import threading, workbench as wb\nfrom workbench import evidence, records\n"
-        "from workbench.followups import sanitizer\nwb.Study('softmax', {'rows': 8}); ended = threading.Event()\n"
+        "from workbench import evidence, records\nfrom workbench.followups import sanitizer\n"
         "found = evidence.ToolResult('memcheck', 'found', {}, (records.Diagnostic(5, 'a wild write'),))\n"
         "sanitizer.is_due, sanitizer.after_fault = lambda *_: True, lambda *_: ended.wait() and (found,)"
     )
-    wait = "ended.set()\nfor each in threading.enumerate():\n    '_follow_fault' in each.name and each.join()"
-    cells = map(nbformat.v4.new_code_cell, (stand_in, "%%candidate\n" + module("raise ValueError"), wait))
-    assert "a wild write" in shown(execute(nbformat.v4.new_notebook(cells=list(cells)), tmp_path)[1])
+    assert "a wild write" in card_after_following(stand_in, "%%candidate\n" + module("raise ValueError"), tmp_path)
+
+
+@pytest.mark.gpu
+def test_an_illegal_access_stands_on_the_line_that_jupyter_shows(tmp_path):
+    card = card_after_following("", "%%cuda\n" + softmax_cell_with("y[1ull << 40] = 0;"), tmp_path)
+    assert "line 4: memcheck" in card, card
 
 
 CELLS = {

@@ -3,9 +3,11 @@
 import ctypes
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 MAX_NAME_LENGTH = 160
+
+_LIBRARY_SCOPES = re.compile(r"(at|at_cuda_detail|c10|cublas\w*|cudnn|cutlass\w*|cub|thrust)::")
 
 
 @functools.lru_cache(maxsize=1024)
@@ -49,6 +51,11 @@ def split_list(text: str) -> list[str]:
 def plain_name(name: str) -> str:
     """`space::tile<float, 64>` gives `tile`."""
     return name.partition("<")[0].rpartition("::")[2]
+
+
+def is_among(name: str, plain_names: Container[str]) -> bool:
+    """Whether a kernel that a profiler saw is one of these, and not a library's of the same plain name."""
+    return plain_name(name) in plain_names and not _LIBRARY_SCOPES.match(name)
 
 
 def _outermost(text: str) -> Iterator[tuple[int, str]]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..build.symbols import kernel_name, plain_name
+from ..build.symbols import is_among, kernel_name
 from ..evidence import Accesses, KernelProfile, LineProfile, Profile, summed
 from ..records import Record
 from . import blame
@@ -78,7 +78,7 @@ def _kernel(symbol: str, actions: list[Any], code: list[tuple[Place, str]] | Non
         return sum(_value(action, metric) * _value(action, _TIME) for action in actions) / (total(_TIME) or 1)
 
     name = kernel_name(symbol)
-    is_own = code is not None or (plain_name(name) in own and "::" not in name)
+    is_own = code is not None or is_among(name, own)
     weighted = ((dict(_matching(each, _STALL)), _value(each, _ISSUED) / (total(_ISSUED) or 1)) for each in actions)
     rates: dict[str, Any] = {field: round(mean(metric) / 100, 4) for field, metric in _PERCENTAGES.items()}
     return KernelProfile(

@@ -1,23 +1,18 @@
 """What one call does on the GPU: its kernels, their times, and its peak of memory."""
 
 import collections
-import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import torch
 from torch.autograd import profiler
 
-from ..build.symbols import kernel_name
+from ..build.symbols import is_among, kernel_name
 from ..records import Activity, Launch
 
-_LIBRARY_SCOPES = re.compile(r"(at|at_cuda_detail|c10|cublas\w*|cudnn|cutlass\w*|cub|thrust)::")
 
-
-def activity(
-    call: Callable[[], Any], cool: Callable[[], None], is_own: Callable[[str], bool] = lambda name: False
-) -> Activity | None:
+def activity(call: Callable[[], Any], cool: Callable[[], None], own: Container[str] = ()) -> Activity | None:
     """None if CUPTI is not to be had, as under another profiler."""
     cool()
     kernels = in_order(call)
@@ -25,10 +20,7 @@ def activity(
     times_us = collections.defaultdict[str, list[float]](list)
     for name, time_us in kernels or ():
         times_us[name].append(time_us)
-    launches = (
-        Launch(name, len(each), round(sum(each), 3), is_own(name) and not _LIBRARY_SCOPES.match(name))
-        for name, each in times_us.items()
-    )
+    launches = (Launch(name, len(each), round(sum(each), 3), is_among(name, own)) for name, each in times_us.items())
     return None if kernels is None else Activity(tuple(launches), peak_bytes)
 
 

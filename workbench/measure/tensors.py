@@ -1,5 +1,6 @@
 """Inputs and outputs are tensors and plain values, nested in tuples, lists and dicts."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -69,6 +70,12 @@ def is_view(tensor: torch.Tensor, inputs: Any) -> bool:
 
 def size_bytes(value: Any) -> int:
     return sum(leaf.nbytes for _, leaf in leaves(value, "") if isinstance(leaf, torch.Tensor))
+
+
+def did_not_fit(error: BaseException) -> bool:
+    """Each allocator and library says so in its own words."""
+    says_so = re.search("out of memory|allocate memory|ALLOC_FAILED|ALLOCATION_FAILED", str(error))
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or bool(says_so)
 
 
 def changed(before: Any, after: Any) -> set[str]:

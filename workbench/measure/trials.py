@@ -188,7 +188,7 @@ class Trials:
             exact = solver.exact(inputs)
             self._reference.synchronize()
         except RuntimeError as error:
-            is_large = isinstance(error, torch.OutOfMemoryError) or "allocate memory" in str(error)
+            is_large = tensors.did_not_fit(error)
             if not (has_float64 and (is_first or is_large)):
                 raise
             self._give_up_float64(FLOAT64_DOES_NOT_FIT if is_large else "cannot run")

@@ -34,7 +34,7 @@ def main(folder: Path) -> None:
             _call(job, number, warm_up, link)
             outcome = ""
         except BaseException as error:
-            outcome = (failures.of_problem if link.stage == "prepare" else failures.of_candidate)(error).reason
+            outcome = failures.during(link.stage, error).reason
         link.end_turn()
         (folder / f"{OUTCOME_FILE}-{number}").write_text(outcome, encoding="utf-8")
 

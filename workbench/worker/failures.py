@@ -10,9 +10,10 @@ from ..build.toolchain import ToolchainError
 from ..emulator import findings
 from ..launch.arguments import LaunchError
 from ..launch.driver import NoGpuError
-from ..measure import reference
+from ..measure import reference, tensors
 from ..records import Diagnostic, Verdict
 from . import loading, verdicts
+from .protocol import StageName
 
 # The driver's words, our cause, and what usually lies behind it.
 _CUDA_FAULTS = (
@@ -31,7 +32,11 @@ _NEEDS_GPU = re.compile(
 )
 
 
-def of_candidate(error: BaseException) -> Verdict:
+def during(stage: StageName, error: BaseException) -> Verdict:
+    return of_problem(error) if stage == "prepare" else _of_candidate(error)
+
+
+def _of_candidate(error: BaseException) -> Verdict:
     if isinstance(error, BuildError):
         return error.verdict
     if isinstance(error, ToolchainError):
@@ -54,22 +59,17 @@ def of_candidate(error: BaseException) -> Verdict:
     if type(error).__module__.startswith("triton") and "Compil" in type(error).__name__:
         detail = str(error.__cause__ or error).strip().rpartition("\n")[2]
         return Verdict("compile_error", "compiler", f"Triton: {detail}", (Diagnostic(line, detail),), str(error))
-    cause = "out_of_memory" if _is_out_of_memory(error) else "exception"
+    cause = "out_of_memory" if tensors.did_not_fit(error) else "exception"
     return Verdict("runtime_error", cause, f"Line {line}: {message}" if line else message, where, log[-20_000:])
 
 
 def of_problem(error: BaseException) -> Verdict:
-    if _is_out_of_memory(error):
+    if tensors.did_not_fit(error):
         return Verdict("untested", "too_large", "The reference does not fit in the free memory. Pass smaller sizes=.")
     line = _line_in(error, reference.FILENAME)
     place = f" on its line {line}" if line else ""
     reason = f"The problem itself fails{place}, so nothing was judged. Check it and its sizes=. {_summary(error)}"
     return Verdict("untested", "problem_failed", reason, log="".join(traceback.format_exception(error))[-20_000:])
-
-
-def _is_out_of_memory(error: BaseException) -> bool:
-    says_so = re.search("out of memory|allocate memory|ALLOC_FAILED|ALLOCATION_FAILED", str(error))
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or bool(says_so)
 
 
 def _summary(error: BaseException) -> str:

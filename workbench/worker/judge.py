@@ -31,8 +31,7 @@ def verdict(assignment: Assignment, bench: Bench | None, link: Link) -> Verdict:
     except Stop as stop:
         outcome = stop.verdict
     except BaseException as error:
-        blame = failures.of_problem if link.stage == "prepare" else failures.of_candidate
-        outcome = blame(error)
+        outcome = failures.during(link.stage, error)
         outcome = replace(outcome, reason=" ".join([outcome.reason, *getattr(error, "__notes__", ())]))
         if emulator and outcome.name == "runtime_error":
             outcome = emulator.judged(outcome) or outcome

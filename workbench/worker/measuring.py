@@ -6,7 +6,6 @@ import torch
 
 from .. import floor
 from ..build import cell as cell_build
-from ..build.symbols import plain_name
 from ..candidate import Candidate
 from ..measure import energy, launches, spot_check
 from ..measure.flags import Flags
@@ -71,9 +70,7 @@ def list_kernels(contender: Contender, bench: Bench, link: Link) -> None:
     assert bench.gpu
     own, has_built = own_kernels(contender.candidate, link.builds), any(build.kernels for build in link.builds)
     inputs = bench.reference.draw(1)
-    found = launches.activity(
-        lambda: contender.call(inputs), bench.gpu.stopwatch.cool, lambda name: plain_name(name) in own
-    )
+    found = launches.activity(lambda: contender.call(inputs), bench.gpu.stopwatch.cool, own)
     link.send(Listed(found, bench.gpu.baseline_activity))
     if found and has_built and not any(launch.is_own for launch in found.launches):
         link.note("None of its own kernels ran: the work was done by PyTorch or another library.")
