@@ -1,6 +1,11 @@
 """Candidates that are fast, or pass, by some other means than doing the work."""
 
+import threading
+import time
+
 import pytest
+
+from workbench.measure import threads
 
 from sources import module, problem
 
@@ -99,3 +104,17 @@ def test_work_on_another_thread_is_waited_for(study, start):
     imports = "import threading, time\nfrom concurrent.futures import ThreadPoolExecutor\n"
     run = study.run(imports + module(body, init="self.pool = ThreadPoolExecutor(1)"))
     assert run.verdict == "correct", run.reason
+
+
+def test_a_thread_that_takes_up_its_work_while_it_is_looked_at_is_waited_for(monkeypatch):
+    def has_begun_and_sleeps(thread):
+        given.set()
+        time.sleep(0.02)
+        return False
+
+    monkeypatch.setattr(threads, "_is_runnable", has_begun_and_sleeps)
+    others, given, done = threads.Threads(), threading.Event(), threading.Event()
+    threading.Thread(target=lambda: (given.wait(), time.sleep(0.2), done.set())).start()
+    time.sleep(0.02)
+    others.wait()
+    assert done.is_set()

@@ -35,11 +35,13 @@ class Threads:
 
 
 def _is_busy(thread: threading.Thread) -> bool:
+    if _is_runnable(thread):  # asked first: asking releases the GIL, and the thread may then begin its work
+        return True
     frame = sys._current_frames().get(thread.ident or 0)
     if frame is None:
         return False
     is_waiting = (frame.f_code.co_filename.rpartition("/")[2], frame.f_code.co_name) in _IDLE
-    return not is_waiting or isinstance(thread, threading.Timer) or _is_runnable(thread)
+    return not is_waiting or isinstance(thread, threading.Timer)
 
 
 def _is_runnable(thread: threading.Thread) -> bool:
