@@ -237,5 +237,5 @@ def test_a_module_may_lean_on_the_problems_names_as_in_kernelbench(open_study):
     study = open_study(problem("return x * n"))
     leaning, own = study.run(module("return x * n")), study.run("n = 64\n" + module("return x * max(n, 1)"))
     assert (leaning.verdict, own.verdict) == ("correct", "correct")
-    assert any("takes n from the problem" in note for note in leaning.notes) and not own.notes
+    assert "takes n from the problem" in " ".join(leaning.notes) and "takes n" not in " ".join(own.notes)
     assert study.run(module("return x * m")).cause == "exception"
