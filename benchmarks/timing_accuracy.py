@@ -1,4 +1,4 @@
-"""Our times beside triton.testing.do_bench, and the reference timed against itself. Needs a GPU."""
+"""Our times beside triton.testing.do_bench, the reference against itself, and a tiny call's spread. Needs a GPU."""
 
 import argparse
 import functools
@@ -34,6 +34,21 @@ def peer_us(problem: str, source: str) -> float:
         return 1e3 * do_bench(call, return_mode="median")
 
 
+def show_spread(results: str, repeats: int = 10) -> None:
+    """Each of our runs has its own process. do_bench has one, and is given a tensor in another place each time."""
+    study = wb.Study("softmax", {"rows": 256, "cols": 1024}, results=results)
+    runs = [study.run(ITSELF) for _ in range(repeats)]
+    time.sleep(notebook.TYPING_S)
+    placed = [torch.rand(256, 1024, device="cuda") for _ in range(repeats)]
+    peers_us = [1e3 * do_bench(functools.partial(x.softmax, 1), return_mode="median") for x in placed]
+    for title, each in (
+        ("ours, us", [run.time_us for run in runs]),
+        ("do_bench, us", peers_us),
+        ("against itself", [run.speedup for run in runs]),
+    ):
+        print(f"A softmax of 1 MiB, {repeats} times, {title}: {min(each):.3f} to {max(each):.3f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=20)
@@ -48,6 +63,7 @@ def main() -> None:
             print(f"{label:<24}{ours_us:>10.1f}{theirs_us:>14.1f}{ours_us / theirs_us - 1:>+12.1%}")
         study = wb.Study("softmax", results=results)
         runs = [study.run(ITSELF) for _ in range(repeats)]
+        show_spread(results)
     unchanged = sum("Against eager PyTorch: no change" in repr(run) for run in runs)
     speedups = [run.speedup for run in runs]
     print(f"The reference against itself: {min(speedups):.4f} to {max(speedups):.4f}")
