@@ -12,6 +12,15 @@ MARKUP = "<img src=x onerror=window.injected=1> $a$"
 VIEWS = [".wb-timeline", ".wb-roofline", ".wb-stalls", ".wb-energy", ".wb-pareto", ".wb-comparison", ".wb-source"]
 
 
+def choose(page, *versions):
+    """In the last dashboard, without a pause. Then waits for the figures, which follow the card."""
+    board = page.locator(".wb-dashboard").last
+    for version in versions:
+        board.get_by_label("Version").select_option(version)
+    expect(board.locator(".wb-name").first).to_have_text(versions[-1])
+    expect(board.locator(".wb-energy .ytick [style*=bold]")).to_have_text(versions[-1])
+
+
 def test_cards_progress_and_the_stop_button(tmp_path):
     cells = [
         "import workbench as wb\nstudy = wb.Study('softmax', {'rows': 64})",
@@ -45,17 +54,14 @@ def test_choosing_a_version_changes_every_view_of_a_recording(tmp_path):
         lab.command(page, "notebook:run-all-cells")
         expect(page.locator(".wb-pareto .point").first).to_be_visible()
         name = page.locator(".wb-dashboard .wb-name").first
-        page.get_by_label("Version").select_option("row-in-registers")
-        expect(name).to_have_text("row-in-registers")
+        choose(page, "row-in-registers")
 
         def looks():
             marks = "view => [...view.querySelectorAll('.point, .point path')].map(mark => mark.style.opacity)"
             return [(page.locator(view).inner_text(), page.locator(view).evaluate(marks)) for view in VIEWS]
 
-        page.wait_for_timeout(1000)  # for the figures to follow
         before = looks()
-        page.get_by_label("Version").select_option("block-per-row")
-        expect(name).to_have_text("block-per-row")
+        choose(page, "block-per-row")
         expect(page.locator(".wb-comparison")).to_contain_text("thread-per-row")
         assert [view for view, old, new in zip(VIEWS, before, looks(), strict=True) if old == new] == []
         lab.photograph(page, "dashboard-light")
@@ -66,6 +72,18 @@ def test_choosing_a_version_changes_every_view_of_a_recording(tmp_path):
         lab.command(page, "apputils:change-theme", theme="JupyterLab Dark")
         lab.photograph(page, "dashboard-dark")
         assert not errors
+
+
+def test_a_second_dashboard_is_drawn_too_and_both_outlast_a_reload(tmp_path):
+    with lab.opened(tmp_path, ["import workbench as wb\nwb.Study('softmax').recorded().dashboard()"] * 2) as page:
+        page.set_viewport_size({"width": 1300, "height": 6000})
+        lab.command(page, "notebook:run-all-cells")
+        expect(page.locator(".wb-pareto:has(.point)")).to_have_count(2)
+        choose(page, "thread-per-row", "row-in-registers", "block-per-row")
+        page.evaluate("jupyterapp.shell.currentWidget.context.save()")
+        page.reload()
+        expect(page.locator(".wb-pareto:has(.point)")).to_have_count(2)
+        choose(page, "thread-per-row")
 
 
 def test_the_dashboard_follows_new_runs_and_says_what_is_missing(tmp_path):

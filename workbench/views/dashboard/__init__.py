@@ -123,13 +123,13 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
         series = self._series
         version, other = series.named(self.version.value), series.named(self.against.value)
         chosen = [each.name for each in (version, other) if each]
+        self._card.value = card.html(version.run, advises=True) if version and version.run else ""
+        self._comparison.value = comparison.html(other, version) if version and other and other is not version else ""
+        self._source.value = source.html(series, version, self._listings.get(_key(version))) if version else ""
         options = {"stalls": {"shares": self._in_shares.value}}
         self._plots.figures = json.dumps(
             {k: draw(series, chosen, **options.get(k, {})) for k, draw in figures.KINDS.items()}
         )
-        self._card.value = card.html(version.run, advises=True) if version and version.run else ""
-        self._comparison.value = comparison.html(other, version) if version and other and other is not version else ""
-        self._source.value = source.html(series, version, self._listings.get(_key(version))) if version else ""
         measurable = [each for each in series.everyone if not each.has_failed]
         lacking = {
             "Profile": sum(not each.profile for each in measurable),

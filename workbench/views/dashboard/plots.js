@@ -3,15 +3,22 @@
 
 const POLL_MS = 1500;
 
+// With this, Chromium compiles the whole library on another thread, and the page goes on answering.
+const COMPILE_HINT = "//# allFunctionsCalledOnLoad\n";
+
+async function evaluated(code) {
+  const url = URL.createObjectURL(new Blob([COMPILE_HINT, code], { type: "text/javascript" }));
+  await import(url);
+  URL.revokeObjectURL(url);
+  return window.Plotly;
+}
+
 let arrive;
-const loaded = window.workbenchPlotly ? Promise.resolve(window.workbenchPlotly) : new Promise((resolve) => (arrive = resolve));
+const loaded = window.workbenchPlotly ?? new Promise((resolve) => (arrive = resolve));
+const painted = () => new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
 
 function initialize({ model }) {
-  model.on("msg:custom", (_, [code]) => {
-    const module = { exports: {} }; // given one, it leaves the page's globals alone
-    if (!window.workbenchPlotly) new Function("module", "exports", new TextDecoder().decode(code))(module, module.exports);
-    arrive?.((window.workbenchPlotly ??= module.exports));
-  });
+  model.on("msg:custom", (_, [code]) => arrive?.((window.workbenchPlotly ??= evaluated(code))));
 }
 
 function render({ model, el }) {
@@ -21,8 +28,10 @@ function render({ model, el }) {
   else model.send({ wants: "library" }); // the page was reloaded
 
   async function draw() {
-    const Plotly = await loaded;
-    const figures = Object.entries(JSON.parse(model.get("figures")));
+    const wanted = model.get("figures");
+    const [Plotly] = await Promise.all([loaded, painted()]); // the card and the source need not wait for the figures
+    if (wanted !== model.get("figures")) return; // a later choice is on its way
+    const figures = Object.entries(JSON.parse(wanted));
     // All panels are laid out first, since each figure takes its width from its own.
     for (const [kind] of figures) panels[kind] ??= el.appendChild(Object.assign(document.createElement("div"), { className: `wb-${kind}` }));
     for (const [kind, figure] of figures) {
@@ -57,7 +66,7 @@ function render({ model, el }) {
     clearInterval(poll);
     sizes.disconnect();
     model.off("change:figures", draw);
-    for (const panel of Object.values(panels)) window.workbenchPlotly?.purge(panel);
+    loaded.then((Plotly) => Object.values(panels).forEach((panel) => Plotly.purge(panel)));
   };
 }
 
