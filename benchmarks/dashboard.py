@@ -4,12 +4,21 @@ The versions are copies of the tour's recording, each with its counters and ener
 as plotly's own outputs, which have to be drawn anew to show another version.
 """
 
+import contextlib
+import json
+import os
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
+import urllib.request
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+import websocket
 
 import workbench as wb
 from workbench.evidence import Supplement
@@ -19,22 +28,12 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import lab
 
 VERSIONS = 200
+SETTLING_S = 10
 CELLS = [
     "import workbench as wb; study = wb.Study('softmax')",
     "study.dashboard()",
     "display(study.timeline(), study.roofline('v9'), study.stalls(), study.energy(), study.energy(pareto=True))",
 ]
-
-# Until the card, the source and the last figure name the version, and that frame is painted.
-CLICK = """async (name) => {
-  const started = performance.now(), menu = document.querySelector('.wb-dashboard select');
-  menu.value = name;
-  menu.dispatchEvent(new Event('change', {bubbles: true}));
-  const shows = (view) => document.querySelector(view).textContent.includes(name);
-  do await new Promise(requestAnimationFrame); while (!['.wb-name', '.wb-source', '.wb-pareto'].every(shows));
-  await new Promise(requestAnimationFrame);
-  return (performance.now() - started) / 1000;
-}"""
 
 
 def fill(results: Path) -> None:
@@ -47,25 +46,50 @@ def fill(results: Path) -> None:
         study._history.store.supplement(name, Supplement(now(), record.created, run._evidence))
 
 
-def shown_s(page, selector: str) -> float:
-    started = time.perf_counter()
-    lab.command(page, "notebook:run-cell-and-select-next")
-    page.wait_for_function("(selector) => document.querySelector(selector)", arg=selector, timeout=60_000)
-    return time.perf_counter() - started
+@contextlib.contextmanager
+def plain_browser(profile: Path, address: str) -> Iterator[Callable[[str], Any]]:
+    """Gives a way to run JavaScript on the page, without Playwright.
+
+    That attaches a debugger, for whose stack traces V8 parses plotly.js three more times. No reader's browser does.
+    """
+    options = ["--headless", "--no-sandbox", "--disable-background-networking", "--remote-debugging-port=0"]
+    arguments = [lab.CHROMIUM, *options, "--window-size=1920,1200", f"--user-data-dir={profile}", address]
+    with subprocess.Popen(arguments, stderr=subprocess.DEVNULL) as browser:
+        try:
+            time.sleep(SETTLING_S)
+            port = (profile / "DevToolsActivePort").read_text().split()[0]
+            with urllib.request.urlopen(f"http://127.0.0.1:{port}/json") as listing:
+                page = next(each for each in json.load(listing) if each["type"] == "page")
+            link = websocket.create_connection(page["webSocketDebuggerUrl"], timeout=90, suppress_origin=True)
+
+            def evaluate(code: str) -> Any:
+                asked = {"expression": code, "awaitPromise": True, "returnByValue": True}
+                link.send(json.dumps({"id": 1, "method": "Runtime.evaluate", "params": asked}))
+                answer = json.loads(link.recv())["result"]
+                if "exceptionDetails" in answer:
+                    raise RuntimeError(answer["result"]["description"])
+                return answer["result"].get("value")
+
+            yield evaluate
+        finally:
+            browser.terminate()
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        fill(Path(folder, "results"))
-        with lab.opened(Path(folder), CELLS, width=1920, height=1080) as page:
-            lab.command(page, "notebook:run-cell-and-select-next")
-            time.sleep(10)  # the worker that the study has started is importing PyTorch
-            print(f"Reading the store and opening the dashboard: {shown_s(page, '.wb-pareto .point'):.2f} s")
+    os.environ["WORKBENCH_PREBUILD"] = "0"  # on a new machine, the one-time build of the headers would run beside this
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
+        fill((folder := Path(name)) / "results")
+        with lab.served(folder, CELLS) as address, plain_browser(folder / "browser", address) as evaluate:
+            evaluate(Path(__file__).with_suffix(".js").read_text())
+            evaluate("openStudy()")
+            time.sleep(SETTLING_S)  # the worker that the study has started is importing PyTorch
+            text_s, all_s = evaluate("openDashboard()")
+            print(f"Reading the store and opening the dashboard: the card in {text_s:.2f} s, every view in {all_s:.2f}")
             time.sleep(2)
-            clicks_s = [page.evaluate(CLICK, f"v{number}") for number in range(100, 190, 10)]
-            print(f"A click: median {statistics.median(clicks_s):.2f} s, at most {max(clicks_s):.2f}")
-            lab.photograph(page, "many-versions")
-            print(f"Five plain figures: {shown_s(page, '.jp-OutputArea-child:nth-child(5) .point'):.2f} s")
+            clicks_s = [evaluate(f"choose('v{number}')") for number in range(100, 190, 10)]
+            text_s, all_s = map(statistics.median, zip(*clicks_s, strict=True))
+            print(f"A click, median of {len(clicks_s)}: the card in {text_s:.2f} s, every view in {all_s:.2f}")
+            print(f"Five plain figures: {evaluate('drawPlainFigures()')[0]:.2f} s")
 
 
 if __name__ == "__main__":

@@ -21,18 +21,18 @@ OPTIONS = [
 
 
 @contextlib.contextmanager
-def browser_page(width=1300, height=2300):
+def browser_page():
     from playwright import sync_api
 
     sync_api.expect.set_options(timeout=90_000)
     with sync_api.sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM)
-        yield browser.new_page(viewport={"width": width, "height": height})
+        yield browser.new_page(viewport={"width": 1300, "height": 2300})
 
 
 @contextlib.contextmanager
-def opened(folder, cells, **window):
-    """A page with a notebook of these cells, its kernel ready."""
+def served(folder, cells):
+    """The address of a notebook of these cells."""
     metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
     book = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)), metadata=metadata)
     nbformat.write(book, folder / "cells.ipynb")
@@ -43,15 +43,22 @@ def opened(folder, cells, **window):
     (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
     private = {name: str(folder / name) for name in ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR")}
     arguments = [sys.executable, "-m", "jupyterlab", f"--port={port}", *OPTIONS]
-    with subprocess.Popen(arguments, cwd=folder, env=os.environ | private) as server, browser_page(**window) as page:
+    with subprocess.Popen(arguments, cwd=folder, env=os.environ | private) as server:
         try:
             while server.poll() is None and socket.socket().connect_ex(("127.0.0.1", port)):
                 time.sleep(0.2)
-            page.goto(f"http://127.0.0.1:{port}/lab/tree/cells.ipynb?token=test")
-            wait_until_idle(page)
-            yield page
+            yield f"http://127.0.0.1:{port}/lab/tree/cells.ipynb?token=test"
         finally:
             server.terminate()
+
+
+@contextlib.contextmanager
+def opened(folder, cells):
+    """A page with that notebook, its kernel ready."""
+    with served(folder, cells) as address, browser_page() as page:
+        page.goto(address)
+        wait_until_idle(page)
+        yield page
 
 
 def wait_until_idle(page):
