@@ -17,8 +17,8 @@ function timed(action, ...conditions) {
   );
 }
 
-async function openStudy() {
-  while (window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus !== "idle") await frame();
+async function openStudy(isIdle) {
+  while (!isIdle()) await frame();
   runCell();
 }
 

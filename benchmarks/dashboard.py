@@ -81,14 +81,14 @@ def main() -> None:
         fill((folder := Path(name)) / "results")
         with lab.served(folder, CELLS) as address, plain_browser(folder / "browser", address) as evaluate:
             evaluate(Path(__file__).with_suffix(".js").read_text())
-            evaluate("openStudy()")
+            evaluate(f"openStudy(() => {lab.IS_IDLE})")
             time.sleep(SETTLING_S)  # the worker that the study has started is importing PyTorch
             text_s, all_s = evaluate("openDashboard()")
             print(f"Reading the store and opening the dashboard: the card in {text_s:.2f} s, every view in {all_s:.2f}")
             time.sleep(2)
             clicks_s = [evaluate(f"choose('v{number}')") for number in range(100, 190, 10)]
-            text_s, all_s = map(statistics.median, zip(*clicks_s, strict=True))
-            print(f"A click, median of {len(clicks_s)}: the card in {text_s:.2f} s, every view in {all_s:.2f}")
+            for shown, times_s in zip(("the card", "every view"), zip(*clicks_s, strict=True), strict=True):
+                print(f"A click, until {shown}: median {statistics.median(times_s):.2f} s, at most {max(times_s):.2f}")
             print(f"Five plain figures: {evaluate('drawPlainFigures()')[0]:.2f} s")
 
 

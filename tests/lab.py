@@ -19,6 +19,9 @@ OPTIONS = [
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
 ]
 
+_SESSION = "window.jupyterapp?.shell.currentWidget?.sessionContext"
+IS_IDLE = f"{_SESSION}?.isReady && {_SESSION}.kernelDisplayStatus == 'idle'"
+
 
 @contextlib.contextmanager
 def browser_page():
@@ -57,13 +60,8 @@ def opened(folder, cells):
     """A page with that notebook, its kernel ready."""
     with served(folder, cells) as address, browser_page() as page:
         page.goto(address)
-        wait_until_idle(page)
+        page.wait_for_function(IS_IDLE, timeout=90_000)
         yield page
-
-
-def wait_until_idle(page):
-    session = "window.jupyterapp?.shell.currentWidget?.sessionContext"
-    page.wait_for_function(f"{session}?.isReady && {session}.kernelDisplayStatus == 'idle'", timeout=90_000)
 
 
 def command(page, name, **arguments):
