@@ -32,7 +32,7 @@ def test_breaking_a_kernel_of_the_tour_turns_its_verdict(tmp_path):
         cell.source = cell.source.replace("__syncthreads();  // every warp", "// every warp")
         cell.source = cell.source.replace("%%cuda row-in-registers", "%%cuda row-in-registers --emulate")
     card = next(shown(cell) for cell in execute(tour, tmp_path) if "%%cuda row-in-registers" in cell.source)
-    assert ": incorrect" in card and "Error on reduce.cuh, line 12" in card and "Recorded" not in card
+    assert ": incorrect" in card and "Error on reduce.cuh, line 13" in card and "Recorded" not in card
 
 
 def card_after_following(opening, cell, folder):

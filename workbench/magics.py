@@ -54,7 +54,7 @@ def _magic(shell: Any, name: str, function: Callable[[Any, Options, str], None])
 def _cuda(shell: Any, options: Options, text: str) -> None:
     """CUDA kernels and a Python `forward`, judged as a version of the newest study."""
     if options.header:
-        headers.define(options.header, text)
+        headers.define(options.header, _on_its_lines(text))
         print(f'Cells run from now on can #include "{options.header}".')
         return
     study = _study(shell, options.study)
@@ -74,11 +74,16 @@ def _problem(shell: Any, options: Options, text: str) -> None:
     """A reference in KernelBench's format. It opens a study, which `wb.Study(NAME)` opens again."""
     if not options.name:
         raise ValueError(f"The problem needs a name. Usage: {cell_options.USAGE['problem']}")
-    source = "\n" * (FIRST_LINE - 1) + text
+    source = _on_its_lines(text)
     problem.validate(options.name, source)
     problem.defined[options.name] = source
     sizes = dict(map(cell_options.size, options.sizes))
     print(Study(options.name, sizes, options.dtype or "fp32", options.precision, options.baseline))
+
+
+def _on_its_lines(text: str) -> str:
+    """A cell's body as a file whose lines are numbered as the cell's are."""
+    return "\n" * (FIRST_LINE - 1) + text
 
 
 def _study(shell: Any, name: str | None) -> Study:
