@@ -83,6 +83,17 @@ def test_persisting_lines_do_not_outlast_the_flush(open_study):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("statement", "is_flagged"),
+    [("time.sleep(0.005)", False), ("time.sleep(0.04)", True), ("torch.cuda.synchronize()", True)],
+)
+def test_a_time_that_includes_the_hosts_is_flagged(study, statement, is_flagged):
+    run = study.run("import time\n" + module(f"{statement}\nreturn x.softmax(1)"))
+    assert run.verdict == "correct" and (is_flagged or run.time_us < 2500)
+    assert [note.split()[0] for note in run.notes if "some of the host's" in note] == ["Its"] * is_flagged
+
+
+@pytest.mark.gpu
 def test_another_process_is_flagged(study):
     code = "import torch; torch.zeros(1, device='cuda'); print(flush=True); input()"
     with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:

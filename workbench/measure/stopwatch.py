@@ -30,6 +30,16 @@ class Subject:
     call: Callable[[list[Any]], dict[str, Any]]
     flags: Flags
     host_us: list[float] = field(default_factory=list)
+    late: list[bool] = field(default_factory=list)  # whether the clock started before the host had queued the call
+
+    def warning(self, whose: str, timed_calls: int) -> str:
+        """Fewer than half of the calls cannot move a median."""
+        if 2 * sum(self.late[-timed_calls:]) < timed_calls:
+            return ""
+        return (
+            f"{whose} time includes some of the host's, and varies with it: the call waits for the GPU"
+            f" (as cudaDeviceSynchronize and .item() do), or takes over {_MAX_DELAY_US / 1e3:.0f} ms to launch."
+        )
 
 
 class Stopwatch:
@@ -63,6 +73,7 @@ class Stopwatch:
         subject.host_us.append((time.perf_counter() - before) * 1e6)
         self._join_all_streams(stream)
         end.record(stream)
+        subject.late.append(start.query())
         with torch.cuda.stream(stream):
             keep(outputs)
         end.synchronize()

@@ -43,7 +43,10 @@ def time(contender: Contender, assignment: Assignment, bench: Bench, link: Link)
             return wrong
     if gpu.ceilings and bench.work:
         warnings.append(floor.beyond_the_hardware(bench.work, gpu.ceilings, timing.time_us))
-    if not gpu.stopwatch.joins_streams:
+    if gpu.stopwatch.joins_streams:
+        owners = zip(subjects, ("Its", "The baseline's"), strict=True)
+        warnings += [subject.warning(whose, len(sampler.pairs)) for subject, whose in owners]
+    else:
         warnings.append("This driver is older than CUDA 12.5, so the times include the cost of launching.")
     for warning in filter(None, warnings):
         link.note(warning)
