@@ -27,11 +27,16 @@ from extensions import forked
 
 def evaluator(source_folder: Path) -> Any:
     """It imports clients for language models, which judging never uses."""
+    os.environ["TORCH_CUDA_ARCH_LIST"] = f"{gpu.capability(gpu.arch()) / 10:.1f}"
     sys.path.insert(0, str(source_folder))
     sys.modules.update(dict.fromkeys(("dotenv", "openai", "litellm"), unittest.mock.Mock()))
     with unittest.mock.patch("torch.cuda.is_available", lambda: False):  # or its builds would start CUDA
         from kernelbench import eval as module
     return module
+
+
+def peer_import(source_folder: Path) -> None:
+    evaluator(source_folder)
 
 
 def peer_build(source_folder: Path, entry: entries.Entry, folder: Path) -> bool:
@@ -49,7 +54,6 @@ def peer_judge(source_folder: Path, entry: entries.Entry, folder: Path) -> bool:
 
 def peer_per_hour(source_folder: Path, chosen: list[entries.Entry], scratch: Path) -> float:
     """As if its judging were wholly hidden behind its builds, or the other way round."""
-    os.environ["TORCH_CUDA_ARCH_LIST"] = f"{gpu.capability(gpu.arch()) / 10:.1f}"
     folders, started = [scratch / f"stock-{number}" for number in range(len(chosen))], time.perf_counter()
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         built = sum(pool.map(lambda *given: forked(peer_build, source_folder, *given), chosen, folders))
@@ -60,17 +64,20 @@ def peer_per_hour(source_folder: Path, chosen: list[entries.Entry], scratch: Pat
     return 3600 * len(chosen) / max(build_s, judge_s)
 
 
-def compare_times(timed: list[tuple[entries.Entry, float]], scratch: Path) -> None:
+def compare_times(timed: list[tuple[entries.Entry, float]], results: Path) -> None:
     """Each is timed alone twice, to show how far two such times are from each other."""
     apart, noise = [], []
     for entry, batch_us in sorted(timed, key=lambda pair: pair[1]):
-        study = wb.Study(entry.task.path, results=scratch / "alone")
-        first_us, second_us = (study.run(entry.file, "alone").time_us for _ in range(2))
+        study = wb.Study(entry.task.path, results=results / "alone")
+        runs = [study.run(entry.file, "alone") for _ in range(2)]
+        first_us, second_us = (run.time_us for run in runs)
         apart.append(abs(2 * batch_us / (first_us + second_us) - 1))
         noise.append(abs(first_us / second_us - 1))
         print(
             f"{entry.task.name:<10} in the batch {batch_us:>10.1f} us, alone {first_us:>10.1f} and {second_us:>10.1f}"
         )
+        for note in dict.fromkeys(note for run in runs for note in run.notes if "time" in note):
+            print(f"{'':<10} {note}")
     local.dismiss()
     for title, gaps in (("In the batch against alone", apart), ("Alone against alone", noise)):
         within = sum(gap <= 0.03 for gap in gaps)
@@ -88,6 +95,8 @@ def main() -> None:
     parser.add_argument("--results", type=Path, help="a folder in which to keep the records")
     arguments, draw = parser.parse_args(), random.Random(0)
     found = entries.find(entries.labelled(arguments.folders), Problems(arguments.problems, {}, "fp32", None))
+    if arguments.kernelbench:
+        forked(peer_import, arguments.kernelbench)  # a package that it lacks shows now, not after the batch
     with tempfile.TemporaryDirectory() as folder:
         scratch, started = Path(folder), time.perf_counter()
         os.environ["WORKBENCH_CACHE"] = str(scratch / "cache")
@@ -97,7 +106,7 @@ def main() -> None:
         print(f"{judged.counts()}\nOurs, {len(given)} candidates in {elapsed_s:.0f} s: {ours:,.0f} an hour")
         timed = [(entry, row.time_us) for entry, row in zip(found, judged._rows, strict=True) if row.time_us]
         if timed and arguments.alone:
-            compare_times(draw.sample(timed, min(arguments.alone, len(timed))), scratch)
+            compare_times(draw.sample(timed, min(arguments.alone, len(timed))), arguments.results or scratch)
         if arguments.kernelbench:
             sample = draw.sample(given, min(len(os.sched_getaffinity(0)), len(given)))
             theirs = peer_per_hour(arguments.kernelbench, sample, scratch)
