@@ -39,8 +39,10 @@ def peer_import(source_folder: Path) -> None:
     evaluator(source_folder)
 
 
-def peer_build(source_folder: Path, entry: entries.Entry, folder: Path) -> bool:
-    return evaluator(source_folder).build_compile_cache(Path(entry.file).read_text(), False, folder)[0]
+def peer_build(source_folder: Path, entry: entries.Entry, folder: Path) -> tuple[bool, float]:
+    """Whether it built, and in how many seconds."""
+    module, started = evaluator(source_folder), time.perf_counter()
+    return module.build_compile_cache(Path(entry.file).read_text(), False, folder)[0], time.perf_counter() - started
 
 
 def peer_judge(source_folder: Path, entry: entries.Entry, folder: Path) -> bool:
@@ -53,14 +55,19 @@ def peer_judge(source_folder: Path, entry: entries.Entry, folder: Path) -> bool:
 
 
 def peer_per_hour(source_folder: Path, chosen: list[entries.Entry], scratch: Path) -> float:
-    """As if its judging were wholly hidden behind its builds, or the other way round."""
-    folders, started = [scratch / f"stock-{number}" for number in range(len(chosen))], time.perf_counter()
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        built = sum(pool.map(lambda *given: forked(peer_build, source_folder, *given), chosen, folders))
-    build_s, started = time.perf_counter() - started, time.perf_counter()
+    """As if its judging were wholly hidden behind its builds, or the other way round.
+
+    In a long run no core waits for the slowest build, so the builds' own times are shared out over the cores.
+    """
+    folders, cores = [scratch / f"stock-{number}" for number in range(len(chosen))], len(os.sched_getaffinity(0))
+    with ThreadPoolExecutor(cores) as pool:
+        builds = list(pool.map(lambda *given: forked(peer_build, source_folder, *given), chosen, folders))
+    built, build_s = sum(has_built for has_built, _ in builds), sum(seconds for _, seconds in builds) / cores
+    print(f"KernelBench, {len(chosen)} of them: {built} built, in {build_s:.0f} s of each of {cores} cores")
+    started = time.perf_counter()
     correct = sum(forked(peer_judge, source_folder, *given) for given in zip(chosen, folders, strict=True))
     judge_s = time.perf_counter() - started
-    print(f"KernelBench, {len(chosen)} of them: {built} built in {build_s:.0f} s, {correct} correct in {judge_s:.0f} s")
+    print(f"KernelBench: {correct} correct, in {judge_s:.0f} s")
     return 3600 * len(chosen) / max(build_s, judge_s)
 
 
