@@ -10,12 +10,13 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import workbench as wb
 from workbench.build import gpu
 from workbench.data.evidence import Evidence, Profile
 from workbench.data.jobs import Job
-from workbench.instruments import prober, profiler
+from workbench.instruments import counters, prober, profiler
 from workbench.instruments.testbed import Instrument, Subject
 from workbench.sites import HERE
 from workbench.store.disk import Store
@@ -24,21 +25,20 @@ import notebook
 
 RECORDED = Path(__file__).parents[1] / "results/recorded"
 
+# Only the samples are needed, and each further counter would replay every kernel again.
+SAMPLES_ONLY = ("--section", "SourceCounters", "--metrics", "gpu__time_duration.sum")
+
 
 def versions(folder: Path) -> list[Subject]:
-    """The correct cells of one problem. Counters that were recorded on this kind of GPU are not collected again."""
+    """The correct CUDA versions of one problem, each in its first case, with any counters recorded on this GPU."""
     store, here = Store(folder), gpu.find()
-    known = store.evidence()
-    return [
-        Subject(
-            each.created,
-            Job(each.problem, each.candidate),
-            each,
-            known.get(each.created, Evidence()) if here and each.device == here.name else Evidence(),
-        )
-        for each in store.records()
-        if each.verdict.name == "correct" and each.timing and {build.route for build in each.builds} == {"nvcc"}
-    ]
+    known, found = store.evidence(), {}
+    for each in store.records():
+        if each.verdict.name == "correct" and each.timing and {build.route for build in each.builds} - {"triton"}:
+            evidence = known.get(each.created, Evidence()) if here and each.device == here.name else Evidence()
+            subject = Subject(each.created, Job(each.problem, each.candidate), each, evidence)
+            found.setdefault(each.candidate.source, subject)
+    return list(found.values())
 
 
 def measured(instrument: Instrument, subjects: list[Subject]) -> dict[str, Evidence]:
@@ -63,15 +63,16 @@ def line_shares(profile: Profile, name: str) -> collections.Counter:
 
 def agreement(results: Path = RECORDED) -> None:
     subjects = [each for folder in sorted(Path(results).iterdir()) for each in versions(folder)]
-    counted = measured(profiler.INSTRUMENT, [each for each in subjects if not each.evidence.profile])
+    with mock.patch.object(counters, "OPTIONS", SAMPLES_ONLY):
+        counted = measured(profiler.INSTRUMENT, [each for each in subjects if not each.evidence.profile])
     rows = []
     for problem in dict.fromkeys(repr(each.job.problem) for each in subjects):
         alike = [each for each in subjects if repr(each.job.problem) == problem]
         probed = measured(prober.INSTRUMENT, alike)
         for subject in (each for each in alike if each.key in probed):
-            counters, probes = counted.get(subject.key, subject.evidence).profile, probed[subject.key].probes
+            sampled, probes = counted.get(subject.key, subject.evidence).profile, probed[subject.key].probes
             for name, kernel in {each.name: each for each in reversed(probes.kernels)}.items():
-                same = (line_shares(counters, name) & line_shares(probes.profile, name)).total()
+                same = (line_shares(sampled, name) & line_shares(probes.profile, name)).total()
                 rows.append((same, kernel))
                 label = f"{subject.job.problem.name}, {subject.name}, {name}"
                 print(

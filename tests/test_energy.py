@@ -97,6 +97,12 @@ def test_an_unsteady_power_widens_the_interval(gpu):
     found = measured(gpu, budget_s=1.35)
     # Ten ticks of 360 and 440 W: Student's t of 2.262, times a standard error of 13.33, with 4 for the drift.
     assert found.measured_s == pytest.approx(1) and found.interval_mj == pytest.approx((369.6, 430.4), abs=0.2)
+    assert gpu.now_ms / 1000 == pytest.approx(3 * 1.3, abs=0.1)
+
+
+def test_a_measurement_that_holds_the_gpus_settling_is_taken_again(gpu):
+    found = energy.measure(lambda: gpu.run(CALL_S, 500 if gpu.now_ms < 600 else BUSY_W), 1.5, IDLE_W, may_replay=False)
+    assert found.interval_mj == pytest.approx((396, 404)) and 2.5 < gpu.now_ms / 1000 < 3.1
 
 
 def test_slow_readings_and_a_missed_tick_do_not_widen_the_interval(gpu, monkeypatch):

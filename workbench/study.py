@@ -228,7 +228,7 @@ class Study:
         Args:
             *names: The versions to measure. The default is every correct version.
             again: Also measure those that have an energy already.
-            seconds: How long each version is called in a loop, at most 60.
+            seconds: How long each version is called in a loop, at most 60. An unsteady measurement is repeated.
         """
         from .views import summaries
 

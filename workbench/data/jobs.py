@@ -9,7 +9,9 @@ from .candidate import Candidate
 from .problem import Problem
 
 DEFAULT_TIMEOUT_S = 60.0
-ENERGY_S = 1.5
+
+# Energy is measured for this long, and at most this many times over while the power is unsteady.
+ENERGY_S, ENERGY_ROUNDS = 1.5, 3
 
 # These name the threads that add to a card after its cell has ended.
 FOLLOW_UP_THREADS = REHEARSAL_THREAD, SANITIZER_THREAD = "workbench rehearsal", "workbench sanitizer"

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..data.evidence import Energy, Evidence
-from ..data.jobs import ENERGY_S
+from ..data.jobs import ENERGY_ROUNDS, ENERGY_S
 from ..sites.interface import Site
 from .testbed import Instrument, Readings, Report, Subject, Unavailable
 
@@ -21,7 +21,7 @@ def instrument(seconds: float = ENERGY_S) -> Instrument:
             report(f"Measuring the energy of {subject.name}", number / len(subjects))
             timed = tuple(build.product for build in subject.record.builds) if subject.record else ()
             job = replace(subject.job, task="energy", energy_s=seconds, idle_w=idle_w, preferred=timed)
-            job = replace(job, timeout_s=job.timeout_s + seconds)
+            job = replace(job, timeout_s=job.timeout_s + ENERGY_ROUNDS * seconds)
             record = site.run(job, collected=(collected := list[object]()))
             if energy := next((part for part in collected if isinstance(part, Energy)), None):
                 idle_w = energy.idle_w

@@ -19,6 +19,7 @@ import pynvml
 import torch
 
 from ..data.evidence import Energy
+from ..data.jobs import ENERGY_ROUNDS
 from ..data.records import Stop, Verdict
 from . import graph_replay, interference, spill
 from .threads import Observer
@@ -39,6 +40,10 @@ SETTLED_S = 1.2
 
 # A chip leaks more as it warms, which no one measurement can see. The interval allows this share for that.
 DRIFT = 0.01
+
+# A GPU that has just reached its power limit is still finding its clock, which widens the interval. If the interval is
+# wider than this, either way, the measurement counts as a warm-up and is taken again.
+STEADY_MARGIN = 0.025
 
 # Two sound sensors agree to a few percent, and a faulty counter has been seen 43% low.
 MOST_DISAGREEMENT = 0.25
@@ -154,9 +159,21 @@ def idle_power_w() -> float:
 
 
 def measure(call: Callable[[], object], budget_s: float, idle_w: float, may_replay: bool) -> Energy:
-    """Repeat `call` for `budget_s` seconds. With `may_replay`, short calls are replayed as a CUDA graph."""
+    """Repeat `call` for `budget_s` seconds, and again if the power was unsteady.
+
+    With `may_replay`, short calls are replayed as a CUDA graph.
+    """
     batch = _batch_size(call)
     replayed = graph_replay.of(call, batch) if may_replay and batch > _MOST_PLAIN_CALLS else None
+    for _ in range(ENERGY_ROUNDS):
+        found = _round([replayed] if replayed else [call] * batch, batch, budget_s, idle_w)
+        if found.interval_mj[1] <= found.energy_mj * (1 + STEADY_MARGIN):
+            break
+    return found
+
+
+def _round(works: list[Callable[[], object]], batch: int, budget_s: float, idle_w: float) -> Energy:
+    """Take one measurement. The `works` together make `batch` calls."""
     queued, moments, counts = collections.deque[torch.cuda.Event](), [time.perf_counter()], [0]
 
     def await_one() -> None:
@@ -166,7 +183,7 @@ def measure(call: Callable[[], object], budget_s: float, idle_w: float, may_repl
 
     with Meter() as meter:
         while not (meter.has_enough(budget_s) and meter.has_settled and len(counts) > 1):
-            for work in [replayed] if replayed else [call] * batch:
+            for work in works:
                 work()
             queued.append(torch.cuda.current_stream().record_event())
             while queued and (len(queued) > _BATCHES_AHEAD or queued[0].query()):
