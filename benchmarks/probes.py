@@ -30,15 +30,15 @@ SAMPLES_ONLY = ("--section", "SourceCounters", "--metrics", "gpu__time_duration.
 
 
 def versions(folder: Path) -> list[Subject]:
-    """The correct CUDA versions of one problem, each in its first case, with any counters recorded on this GPU."""
+    """The correct CUDA versions of one problem, each in its longest case, with any counters recorded on this GPU."""
     store, here = Store(folder), gpu.find()
     known, found = store.evidence(), {}
-    for each in store.records():
+    for each in sorted(store.records(), key=lambda each: each.timing.time_us if each.timing else 0):
         if each.verdict.name == "correct" and each.timing and {build.route for build in each.builds} - {"triton"}:
             evidence = known.get(each.created, Evidence()) if here and each.device == here.name else Evidence()
             subject = Subject(each.created, Job(each.problem, each.candidate), each, evidence)
-            found.setdefault(each.candidate.source, subject)
-    return list(found.values())
+            found[each.candidate.source] = subject
+    return sorted(found.values(), key=lambda each: each.key)
 
 
 def measured(instrument: Instrument, subjects: list[Subject]) -> dict[str, Evidence]:

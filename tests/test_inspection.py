@@ -8,9 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from workbench.build import cache, occupancy, toolchain
+from workbench.build import cache, disassembly, occupancy, toolchain
 from workbench.cli import main
 from workbench.data.records import Kernel
+
+from sources import ROOT
 
 KERNELS = """\
 #include <mma.h>
@@ -47,6 +49,31 @@ def test_a_run_shows_its_machine_code_beside_the_users_lines(study, source):
         assert [row.line for row in listing("wide").rows if load in "".join(row.instructions)] == [5]
         assert {row.line for row in listing("tensor").rows if product in "".join(row.instructions)} == {15}
         assert "&lt;script&gt;" in listing()._repr_html_()
+
+
+def test_hoppers_products_and_polls_stand_on_their_own_lines(tmp_path):
+    source = """#include "hopper.cuh"
+    __global__ void product(float* y, int steps) {
+      __shared__ Barrier full[4];
+      extern __shared__ bf16 tiles[];
+      float sums[64] = {};
+      for (int step = 0; step < steps; step++) {
+        unsigned slot = step % 4, lap = step / 4;
+        full[slot].wait(lap % 2);
+        const bf16* tile = tiles + 8192 * slot;
+        begin_products();
+        wgmma<ALONG_K>(sums, describe(tile), describe(tile + 1024));
+        wgmma<ALONG_K>(sums, describe(tile + 16), describe(tile + 1040));
+        commit_products(), wait_for_products<0>(), pin(sums);
+      }
+      for (int i = 0; i < 64; i++) y[64 * threadIdx.x + i] = sums[i];
+    }"""
+    (tmp_path / "own.cu").write_text(source)
+    command = [*toolchain.find().nvcc, "-arch=sm_90a", "-cubin", "-lineinfo", "--keep", f"-I{ROOT / 'notebooks'}"]
+    subprocess.run([*command, "own.cu"], cwd=tmp_path, check=True)
+    [code] = disassembly.sass(tmp_path, "sm_90a").values()
+    lines = {kind: [each.places[-1][1] for each in code if kind in each.text] for kind in ("HGMMA", "PHASECHK")}
+    assert lines["HGMMA"] == [11, 12] * (len(lines["HGMMA"]) // 2) != [] and set(lines["PHASECHK"]) == {8}
 
 
 def test_a_cell_is_compiled_again_when_its_build_has_left_the_cache(study):

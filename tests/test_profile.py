@@ -121,6 +121,18 @@ def test_each_specialisation_of_a_triton_kernel_takes_its_lines_from_its_own_cod
     assert [each.line for each in lines if "long_scoreboard" in each.stalls] == [21, 21 + 0x100]
 
 
+def test_a_triton_product_stands_on_the_line_of_its_fence():
+    sass = ["WARPGROUP.ARRIVE", "UMOV UR4, 1", "HGMMA.64x64x16.F32 R24, gdesc[UR4], R24", "EXIT", "NOP"]
+    lines = profiles({}, [LAUNCHES[0] | {"sass": sass}])[0].kernels[0].lines
+    assert [each.line for each in lines if sass[2] in each.sass] == [20]
+
+
+def test_a_handful_of_samples_is_put_on_no_line():
+    sampled = {"smsp__pcsamp_warps_issue_stalled_wait": [0, 0, counters.LEAST_SAMPLES - 1], "inst_executed": [1]}
+    lines = profiles({}, [LAUNCHES[0] | {"by_instruction": sampled}])[0].kernels[0].lines
+    assert lines and not any(each.stalls for each in lines)
+
+
 def kernel_with(totals):
     """Return the profile of one launch that has only these metrics, beside its time and its instructions."""
     totals = {"gpu__time_duration.sum": 1000, "smsp__inst_issued.sum": 100} | totals

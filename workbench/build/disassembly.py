@@ -1,7 +1,8 @@
 """Reads the SASS and the PTX that a build left in the cache, and the source lines of each instruction."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from . import gpu, process, toolchain
@@ -12,6 +13,10 @@ Place = tuple[str, int]
 _PLACE = re.compile(r'\s*//## File "(.*?)", line (\d+)')
 _INSTRUCTION = re.compile(r"\s*/\*[0-9a-f]{4,}\*/\s+(.*?)\s*;")
 _LOC = re.compile(r"\s*\.loc\s+(\d+) (\d+) (\d+)(?:.*inlined_at (\d+ \d+ \d+))?")
+
+# These are `wgmma`, its fence, and a poll of an mbarrier.
+PRODUCT, FENCE, _POLL = "GMMA.", "WARPGROUP.ARRIVE", "SYNCS.PHASECHK"
+_PTX_PRODUCT, _PTX_POLL = re.compile(r"wgmma\.mma_async"), re.compile(r"mbarrier\.(try|test)_wait")
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,8 @@ def sass(folder: Path, arch: str) -> dict[str, list[Instruction]]:
         # CUDA 12's cubins give only the chip's number, in their header flags.
         if re.search(rf"\.target\s+{arch}\b|\.headerflags\b.* EF_CUDA_SM{gpu.capability(arch)}\b", text):
             sections = re.split(r"^\.text\.(\S+):$", text, flags=re.MULTILINE)
-            return dict(zip(sections[1::2], map(_sass_of, sections[2::2]), strict=True))
+            found, origins = zip(sections[1::2], map(_sass_of, sections[2::2]), strict=True), ptx(folder, arch)
+            return {symbol: list(_on_their_own_lines(code, origins.get(symbol, []))) for symbol, code in found}
     return {}
 
 
@@ -70,6 +76,35 @@ def _sass_of(section: str) -> list[Instruction]:
     if len(found) > 2 and found[-1].text == f"BRA `({found[-2].text[:-1]})":  # padding too: it is never reached
         del found[-2:]
     return found
+
+
+def _on_their_own_lines(code: list[Instruction], origins: list[Instruction]) -> Iterator[Instruction]:
+    """Give Hopper's products and polls the lines that they have in the PTX, which is in `origins`.
+
+    ptxas leaves a product on the line of whichever instruction it follows, and a loop's first poll on a line before the
+    loop. The fence that opens a group of products does keep its line.
+    """
+    products = iter(list[Instruction]())
+    for each in code:
+        origin = None
+        if FENCE in each.text:
+            products = iter(_following(each, origins, _PTX_PRODUCT))
+        elif PRODUCT in each.text:
+            origin = next(products, None)
+        elif _POLL in each.text:
+            origin = next(iter(_following(each, origins, _PTX_POLL)), None)
+        yield replace(each, places=origin.places) if origin else each
+
+
+def _following(instruction: Instruction, origins: list[Instruction], kind: re.Pattern[str]) -> list[Instruction]:
+    """Return the PTX instructions of a kind, from the one that comes soonest after the line of a SASS instruction."""
+    latest, distances = None, {}
+    for at, each in enumerate(origins):
+        latest = at if each.places == instruction.places else latest
+        if latest is not None and kind.search(each.text):
+            distances[at] = at - latest
+    first = min(distances, key=distances.__getitem__, default=0)
+    return [origins[at] for at in distances if at >= first]
 
 
 def ptx_text(folder: Path, arch: str) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..analysis import inspection
+from ..build.disassembly import FENCE, PRODUCT
 from ..data.evidence import Accesses, KernelProfile, LineProfile, Profile, summed
 from ..data.records import Record
 from ..data.symbols import is_among, kernel_name
@@ -47,6 +48,9 @@ _MIXED_FORMATS = {"fp4_fp6_fp8": "fp8", "fp4_fp6": "fp6"}
 NAMES = (_TIME, _L2, _ISSUED, _WAVES, *_PERCENTAGES.values())
 PATTERNS = (f"({_SCALAR}|{_TENSOR}|^{re.escape(_DRAM)}$)", _STALL)
 OPTIONS = ("--section", "SourceCounters", "--metrics", ",".join([*NAMES, *(f"regex:{each}" for each in PATTERNS)]))
+
+# A kernel of a few blocks may be sampled only once or twice. With fewer samples than this, no line gets a share.
+LEAST_SAMPLES = 30
 
 _INSTRUCTION_BYTES = 16
 _MOST_SASS_A_LINE = 200
@@ -177,14 +181,19 @@ def _with_code(actions: list[Any], code: Listing | None, record: Record | None) 
 
 
 def _reported_code(action: Any, record: Record | None) -> Listing:
-    """Read the SASS from the report, which gives only the innermost source line of each instruction."""
+    """Read the SASS from the report, which gives only the innermost source line of each instruction.
+
+    ptxas gives a `wgmma` no line of its own. Triton's fence before it has the line of the `tl.dot`.
+    """
     code, start = Listing(), _start(action)
     place: Place = None, None
+    fence = place
     while text := action.sass_by_pc(address := start + len(code) * _INSTRUCTION_BYTES):
         if record and (source := action.source_info(address)):
             place = inspection.python_place(record.candidate, source.file_name(), source.line()) or place
         text = re.sub(r"0x[0-9a-f]{10,}", lambda target: hex(int(target[0], 16) - start), text)
-        code.append((place, " ".join(text.split())))
+        fence = place if FENCE in text else fence
+        code.append((fence if PRODUCT in text else place, " ".join(text.split())))
     return code
 
 
@@ -204,7 +213,7 @@ def _renamed(cycles: dict[str, float], charges: list[Charge]) -> dict[str, float
 
 def _lines(groups: list[tuple[Listing, list[Any]]], charged: list[tuple[Listing, Charge]]) -> tuple[LineProfile, ...]:
     samples = collections.defaultdict[Place, collections.Counter[str]](collections.Counter)
-    for code, each in charged:
+    for code, each in charged if sum(each.samples for _, each in charged) >= LEAST_SAMPLES else ():
         samples[code[each.at][0]][each.reason] += each.samples
     accesses = collections.defaultdict[Place, list[int]](lambda: [0] * len(_ACCESSES))
     for code, action in ((code, action) for code, actions in groups for action in actions):

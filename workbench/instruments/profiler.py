@@ -111,7 +111,7 @@ def profile(jobs: Sequence[Job], records: Sequence[Record | None]) -> tuple[list
     if not (program := nvidia_tools.find("ncu")):
         raise Unavailable(f"Counters need Nsight Compute, and ncu was not found. {nvidia_tools.INSTALL_HINTS['ncu']}")
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as meanwhile:
-        codes = meanwhile.map(lambda record: inspection.instructions(record) if record else {}, records)
+        codes = meanwhile.map(_code, records)
         folder, report = Path(scratch, "calls"), Path(scratch, _REPORT)
         tool = [str(program), *_OPTIONS, "--target-processes=application-only", *counters.OPTIONS, f"--export={report}"]
         command = nvidia_tools.command(tool, jobs, records, folder, warm_up=True)
@@ -127,7 +127,9 @@ def profile(jobs: Sequence[Job], records: Sequence[Record | None]) -> tuple[list
         if errors and not report.exists():
             raise Unavailable(f"Nsight Compute failed: {without_folders(' '.join(errors[:2]))}")
         loaded = _reader(program).load_report(str(report)) if report.exists() else None
-        found = counters.profiles(loaded, records, list(codes)) if loaded else {}
+        # The profiled process has built again any extension that had left the cache.
+        known = [code or _code(record) for code, record in zip(codes, records, strict=True)]
+        found = counters.profiles(loaded, records, known) if loaded else {}
         whole = report.read_bytes() if loaded else b""
         troubles = [nvidia_tools.outcome(folder, number) for number in range(len(jobs))]
     ended = without_folders(errors[0]) if errors else "The process ended before it was profiled."
@@ -135,6 +137,13 @@ def profile(jobs: Sequence[Job], records: Sequence[Record | None]) -> tuple[list
         ended if trouble is None else without_folders(trouble) or found.get(number, Profile(()))
         for number, trouble in enumerate(troubles)
     ], whole
+
+
+def _code(record: Record | None) -> counters.Code:
+    try:
+        return inspection.instructions(record) if record else {}
+    except ValueError:  # Its build is not in the cache.
+        return {}
 
 
 def _reader(program: Path) -> Any:

@@ -62,12 +62,16 @@ def html(series: Series, version: Version, listing: Listing | None, with_sass: b
     ]
     files = [(file or version.name, list(_rows(file, text, first, lines, total))) for file, text, first in texts]
     is_actionable = with_sass and not version.has_failed  # The reader of a report cannot run a measurement.
-    origin = f"from {version.profile.instrument}, {series.source}" if version.profile else ""
-    caption = (
-        f"Each line shows the share of the time that warps wait because of it, {origin}."
-        if total
-        else f"There are no counters for this version. {series.remedy('study.profile()') if is_actionable else ''}"
-    )
+    if not version.profile:
+        caption = f"There are no counters for this version. {series.remedy('study.profile()') if is_actionable else ''}"
+    elif total:
+        origin = f"from {version.profile.instrument}, {series.source}"
+        caption = f"Each line shows the share of the time that warps wait because of it, {origin}."
+    else:
+        caption = (
+            f"The {version.profile.instrument} cannot tell which lines warps wait for. That needs a kernel of your own "
+            "that keeps the GPU busy, so try larger sizes."
+        )
     caption += f" Only the first {MOST_LINES:,} lines are shown." if candidate.source.count("\n") > MOST_LINES else ""
     most = max((row.share for _, rows in files for row in rows), default=0)
     return page("annotated_source.html", files=files, caption=caption, hottest=most, with_sass=with_sass)
