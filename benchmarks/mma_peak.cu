@@ -1,4 +1,5 @@
 // Nothing but mma.sync, on operands that stay in registers. No kernel that is built on that instruction can be faster.
+// On an H200 the rate is the same whichever operand successive instructions share.
 #include "tensor_cores.cuh"
 #define THREADS 256
 #define SQUARES 4  // Each turn multiplies this many fragments of a with as many of b, so no product waits for another.

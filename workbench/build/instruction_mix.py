@@ -58,8 +58,13 @@ def count(instructions: Iterable[str]) -> tuple[Count, ...]:
     )
 
 
+def unguarded(instruction: str) -> str:
+    """Return an instruction without the predicate that it may start with."""
+    return re.sub(r"^\s*@\S+\s+", "", instruction).strip()
+
+
 def _kind(instruction: str) -> tuple[str, int]:
-    opcode, *modifiers = re.sub(r"^@\S+\s+", "", instruction).partition(" ")[0].split(".")
+    opcode, *modifiers = unguarded(instruction).partition(" ")[0].split(".")
     if opcode in _ACCESSES:
         widths = (re.fullmatch(r"[US]?(8|16|64|128|256)", modifier) for modifier in modifiers)
         return _ACCESSES[opcode], next((int(width[1]) for width in widths if width), 32)

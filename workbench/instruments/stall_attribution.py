@@ -10,6 +10,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from ..build.instruction_mix import unguarded
+
 # For each stall reason that an earlier instruction causes, this matches the possible causes.
 _CAUSES = {
     "barrier": re.compile(r"(BAR|WARPGROUP\.DEPBAR)\b"),
@@ -28,7 +30,6 @@ _RENAMED = (
 _SHARED = re.compile(r"\b(LDSM?|STSM?|ATOMS|LD|ST|SHFL|REDUX|MUFU|I2F|F2I|F2F|D(ADD|MUL|FMA))\b")
 _SHARED_REASONS = ("short_scoreboard", "mio_throttle")
 
-_PREDICATE = re.compile(r"@!?U?P\w+\s+")
 _REGISTER = re.compile(r"\bR(\d+)(\.64)?")
 _FLAG = re.compile(r"\bP\d\b")
 _WIDTH = re.compile(r"\S*\.(?:(64|128)|MT?88\.(\d))\b")
@@ -53,7 +54,7 @@ def charges(sass: Sequence[str], samples: Iterable[tuple[int, str, int]]) -> Ite
     uses_shared = any(map(_SHARED.search, sass))
     for index, given, count in samples:
         at = cause(sass, min(index, len(sass) - 1), given)  # Draining warps are sampled past the last instruction.
-        names = (name for reasons, kind, name in _RENAMED if given in reasons and kind.match(_unguarded(sass[at])))
+        names = (name for reasons, kind, name in _RENAMED if given in reasons and kind.match(unguarded(sass[at])))
         yield Charge(count, given, at, next(names, "queue" if given in _SHARED_REASONS and not uses_shared else given))
 
 
@@ -70,7 +71,7 @@ def cause(sass: Sequence[str], index: int, reason: str) -> int:
         used |= _registers(int(number), 2 if pair else 1)
     nearest = None
     for at in itertools.islice(_run_before(sass, index), _REACH):
-        if _CAUSES[reason].match(text := _unguarded(sass[at])):
+        if _CAUSES[reason].match(text := unguarded(sass[at])):
             if reason == "barrier" or used & _written(text):
                 return at
             nearest = at if nearest is None else nearest
@@ -92,10 +93,6 @@ def _run_before(sass: Sequence[str], index: int) -> Iterator[int]:
         if at in ends:
             yield from range(ends[at], seen_to, -1)
             seen_to = max(seen_to, ends[at])
-
-
-def _unguarded(instruction: str) -> str:
-    return _PREDICATE.sub("", instruction.strip())
 
 
 def _written(instruction: str) -> set[str]:

@@ -127,7 +127,7 @@ def _best(series: Series, chosen: list[str]) -> str:
         if not math.isclose(paired_us, series.reference.time_us or 0, rel_tol=NOISE_FLOOR):
             facts[-1] += f" (which took {duration(paired_us)} beside it)"
     if best.measured and best.measured.share_of_floor:
-        facts.append(f"{percent(best.measured.share_of_floor)} of the floor")
+        facts.append(f"{percent(best.measured.share_of_floor)} of the floor (the least time that the GPU allows)")
     others = f"{level[0]} is" if len(level) == 1 else f"{len(level)} others are"
     tied = f" {others} as fast, within the noise." if level else ""
     tied += series.caveat

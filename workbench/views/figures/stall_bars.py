@@ -77,7 +77,7 @@ def draw(series: Series, chosen: Chosen, shares: bool = False, by_kernel: bool =
     ]
     unit = "share of the time, %" if shares else "time, µs, split by what warps wait for"
     x, y = (
-        style.axis(unit, range=[0, 1.25 * max(lengths)], exponentformat="none"),
+        style.axis(unit, range=[0, 1.25 * max(lengths)], exponentformat="none", separatethousands=True),
         style.rows([label for label, _, _ in rows]),
     )
     if shares:

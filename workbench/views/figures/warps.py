@@ -64,7 +64,9 @@ def _end_ns(lanes: Sequence[Lane]) -> int:
 
 
 def _time(title: str, lanes: Sequence[Lane]) -> Spec:
-    return style.axis(title, range=[0, _end_ns(lanes) / 1e3], showgrid=False, exponentformat="none")
+    return style.axis(
+        title, range=[0, _end_ns(lanes) / 1e3], showgrid=False, exponentformat="none", separatethousands=True
+    )
 
 
 def _rows(title: str, lanes: Sequence[Lane], step: int) -> Spec:
