@@ -28,6 +28,8 @@ STEPS = [
     ("matmul_bf16", "ldmatrix", "swizzle", "swizzle the columns"),
     ("matmul_bf16", "swizzle", "pipeline", "Fetch the next tile"),
     ("matmul_bf16", "bulk-copies", "producer", "get the next product ready before waiting"),
+    ("attention", "three-kernels", "online", "Fuse the kernels"),
+    ("attention", "online", "fused", "Fuse the kernels"),
 ]
 
 
@@ -48,9 +50,9 @@ def test_the_factors_multiply_to_the_measured_speed_up(recorded, name):
 def test_the_sentence_names_the_limit_and_the_largest_factor(recorded):
     study = recorded("softmax")
     assert study.explain("thread-per-row", "row-in-registers").sentence.startswith(
-        "row-in-registers, at 95% of the limit of DRAM, is 13.2"
+        "row-in-registers, at 94% of the limit of DRAM, is 13.32×"
     )
-    assert "because it keeps 15.23× more warps" in study.explain("block-per-row", "thread-per-row").sentence
+    assert "because it keeps 15.22× more warps" in study.explain("block-per-row", "thread-per-row").sentence
     assert study.explain("tree", "shuffles").sentence == "tree and shuffles take the same time, within the noise."
     with pytest.raises(ValueError, match="skip-the-max has no time"):
         study.explain("tree", "skip-the-max")

@@ -19,6 +19,9 @@ WASTE_MULTIPLE = 1.3
 # so the floor says nothing about it.
 NEAR_FLOOR = (0.9, 1.05)
 
+# Extra bytes are named only if they may cost more than this share of the time.
+_MUCH = 0.25
+
 _SECTOR_BYTES = 32
 
 _COALESCE = "Let neighbouring threads touch neighbouring addresses, or stage the tile in shared memory."
@@ -82,7 +85,7 @@ def of(record: Record, profile: Profile | None, share_of_floor: float | None) ->
     if share_of_floor and NEAR_FLOOR[0] <= share_of_floor <= NEAR_FLOOR[1]:
         suggestion = "Tuning can gain little more. Fuse this operation with its neighbours, or use a smaller dtype."
         return (Advice("near the floor", f"It reaches {share_of_floor:.0%} of the floor.", suggestion),)
-    found = [*_of_the_whole(record), *_modelled(record)]
+    found = [*_of_the_whole(record), *_temporaries(record), *_modelled(record)]
     if profile and profile.time_us:
         traffic = list(_extra_traffic(record, profile))
         found += traffic
@@ -121,6 +124,18 @@ def _of_the_whole(record: Record) -> Iterator[Weighted]:
             yield 0.2, Advice("spills", evidence, f"Give each thread a smaller tile, or {other_remedy}.")
 
 
+def _temporaries(record: Record) -> Iterator[Weighted]:
+    """Find large tensors between the kernels of a call. Their weight is the time to write them and read them once."""
+    activity, work, ceilings, timing = record.activity, record.work, record.ceilings, record.timing
+    if activity and work and ceilings and timing and sum(each.count for each in activity.launches) > 1:
+        extra_bytes = activity.peak_bytes - work.compulsory_bytes
+        share = 2e6 * extra_bytes / ceilings.dram_bytes_per_s / timing.time_us
+        if extra_bytes > work.compulsory_bytes > 0 and share > _MUCH:
+            multiple = activity.peak_bytes / work.compulsory_bytes
+            evidence = f"At its peak, it has allocated {multiple:,.0f} times the bytes that the problem needs."
+            yield min(share, 1), Advice("temporary tensors", evidence, "Fuse the kernels that write and read them.")
+
+
 def _extra_traffic(record: Record, profile: Profile) -> Iterator[Weighted]:
     """Find bytes that are moved more than once. They cost time even if a cache serves them."""
     if not (record.work and record.work.compulsory_bytes):
@@ -133,7 +148,7 @@ def _extra_traffic(record: Record, profile: Profile) -> Iterator[Weighted]:
     if _is_product(record) and profile.accesses.wavefronts:  # Rereading tiles is harmless below a limit.
         busiest = max(reached[limits.DRAM] or 0, reached[limits.L2] or 0)
         pressure, suggestion = busiest if busiest >= limits.SATURATED else 0, _LARGER_TILES
-    if multiple > WASTE_MULTIPLE and pressure > 0.25:
+    if multiple > WASTE_MULTIPLE and pressure > _MUCH:
         amount = f"{multiple:.1f}" if multiple < 100 else f"{multiple:,.0f}"
         evidence = f"It loads and stores {amount} times the bytes that the problem needs."
         lines = (line for kernel in profile.kernels for line in kernel.lines)
