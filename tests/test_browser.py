@@ -98,6 +98,7 @@ def test_the_three_answers_fit_a_laptop_and_every_view_follows_both_choices(tmp_
         assert not errors
 
 
+@pytest.mark.slow
 def test_what_was_shown_outlasts_a_restart_no_kernel_and_an_export(tmp_path):
     def expect_the_last_state(page):
         saved = page.locator(".wb-saved")

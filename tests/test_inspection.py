@@ -99,7 +99,10 @@ def test_the_command_line_gives_the_same(tmp_path, capfd):
     assert [kernel["blocks_per_sm"] for kernel in built["kernels"]] == [2, 1] and "HMMA" in built["sass"]
 
 
-@pytest.mark.parametrize("arch", occupancy.MULTIPROCESSORS)
+@pytest.mark.parametrize(
+    "arch",
+    [pytest.param(each, marks=[] if each in (75, 90) else pytest.mark.slow) for each in occupancy.MULTIPROCESSORS],
+)
 def test_occupancy_equals_nvidias_calculator(tmp_path, arch):
     try:
         toolchain.find().check_target(f"sm_{arch}")

@@ -152,7 +152,7 @@ def test_opening_a_study_in_a_notebook_precompiles_in_the_background(monkeypatch
     assert compilers and not [each for each in compilers if each.is_running() and each.status() != "zombie"]
 
 
-@pytest.mark.parametrize("flags", [[], ["-O3"]])
+@pytest.mark.parametrize("flags", [[], pytest.param(["-O3"], marks=pytest.mark.slow)])
 @pytest.mark.parametrize("linkage", ["", "static"])
 def test_templates_are_instantiated_in_the_order_that_nvcc_alone_would_use(tmp_path, flags, linkage):
     source = f"""

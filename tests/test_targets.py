@@ -92,6 +92,7 @@ def test_a_flag_that_merely_holds_the_letters_arch_chooses_no_target(monkeypatch
     assert "-gencode=arch=compute_100a,code=sm_100a" in extension.request_for(arguments, "sm_100a").cuda_flags
 
 
+@pytest.mark.slow
 def test_the_shells_list_is_ignored_unless_the_file_sets_it_too(no_gpu, tmp_path):
     (tmp_path / "problem.py").write_text(problem("return 16 * x"))
     plain = FILE.replace(repr(WGMMA + LAUNCHER), repr("__global__ void times_sixteen(float*, float*) {}\n" + LAUNCHER))
