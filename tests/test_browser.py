@@ -149,6 +149,10 @@ def test_a_second_dashboard_is_drawn_too_and_both_outlast_a_reload_and_a_shutdow
         page.reload()
         expect(page.locator(".wb-stalls:has(.point)")).to_have_count(2)
         choose(page, "thread-per-row")
+        # The kernel freezes first, so that it ends with the dashboards' last questions unanswered.
+        freeze = "code => { jupyterapp.shell.currentWidget.sessionContext.session.kernel.requestExecute({code}) }"
+        page.evaluate(freeze, "import os, signal; os.kill(os.getpid(), signal.SIGSTOP)")
+        page.wait_for_timeout(3000)
         page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
         expect(page.locator(".wb-live")).to_have_count(0)
         expect(page.locator(".wb-saved").last).to_be_visible()

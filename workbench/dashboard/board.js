@@ -2,6 +2,7 @@
 // plotly.js comes in a message, not as the widget's state, so that its 5 MB are never saved into a notebook.
 
 const POLL_MS = 1500;
+const POLLS_BETWEEN_CHECKS = 4;
 
 // With this, Chromium compiles the whole library on another thread, and the page goes on answering.
 const COMPILE_HINT = "//# allFunctionsCalledOnLoad\n";
@@ -122,11 +123,16 @@ function render({ model, el }) {
   fill();
 
   // Other processes can add runs too. One question at a time, or they would pile up behind a long cell.
+  // Only sending reveals that the kernel is gone, so a long wait is broken by an empty message now and then.
   let asked = null;
+  let waited = 0;
   const poll = setInterval(() => {
-    if (el.isConnected && asked !== model.get("_answers")) {
+    if (!el.isConnected) return;
+    if (asked !== model.get("_answers")) {
       asked = model.get("_answers");
       send({ wants: "news" });
+    } else if (++waited % POLLS_BETWEEN_CHECKS === 0) {
+      send({});
     }
   }, POLL_MS);
 
