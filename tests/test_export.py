@@ -39,7 +39,8 @@ def rich_study(open_study, monkeypatch):
     return open_study(problem("return self.layer(3 * x)", init="self.layer = torch.nn.Linear(n, n)"), {"n": 96})
 
 
-@pytest.mark.parametrize("route", ["split", pytest.param("stock", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("route", ["split", "stock"])
 def test_an_export_builds_by_either_route_and_gets_the_cells_verdict(rich_study, tmp_path, route):
     cell = rich_study.run(RICH_CELL)
     path = cell.export(tmp_path / "new" / "exported.py")

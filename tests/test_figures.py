@@ -195,6 +195,7 @@ def test_an_unchanged_revision_keeps_its_counters(open_study, recorded):
     assert study[first.name].profile is None
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not lab.CHROMIUM, reason="needs Chromium on PATH")
 def test_a_figure_is_saved_at_a_columns_width(recorded, tmp_path):
     assert re.search(r'<svg[^>]* width="326"', recorded.stalls().save(tmp_path / "a.svg").read_text())
