@@ -127,7 +127,7 @@ def _of_the_whole(record: Record) -> Iterator[Weighted]:
 def _temporaries(record: Record) -> Iterator[Weighted]:
     """Find large tensors between the kernels of a call. Their weight is the time to write them and read them once."""
     activity, work, ceilings, timing = record.activity, record.work, record.ceilings, record.timing
-    if activity and work and ceilings and timing and sum(each.count for each in activity.launches) > 1:
+    if activity and work and ceilings and timing and activity.launch_count > 1:
         extra_bytes = activity.peak_bytes - work.compulsory_bytes
         share = 2e6 * extra_bytes / ceilings.dram_bytes_per_s / timing.time_us
         if extra_bytes > work.compulsory_bytes > 0 and share > _MUCH:

@@ -108,11 +108,11 @@ def instructions(record: Record) -> dict[str, list[Placed]]:
 
 
 def _without_labels(code: list[Placed]) -> list[Placed]:
-    """Drop the labels, and let each branch name its target by its offset. An instruction has 16 bytes."""
+    """Drop the labels, and let each branch name its target by its offset."""
     kept, offsets = list[Placed](), {}
     for place, text in code:
         if text.endswith(":"):
-            offsets[f"`({text[:-1]})"] = hex(16 * len(kept))
+            offsets[f"`({text[:-1]})"] = hex(disassembly.INSTRUCTION_BYTES * len(kept))
         else:
             kept.append((place, text))
     return [(place, re.sub(r"`\(\S+\)", lambda label: offsets.get(label[0], label[0]), text)) for place, text in kept]

@@ -14,6 +14,8 @@ _PLACE = re.compile(r'\s*//## File "(.*?)", line (\d+)')
 _INSTRUCTION = re.compile(r"\s*/\*[0-9a-f]{4,}\*/\s+(.*?)\s*;")
 _LOC = re.compile(r"\s*\.loc\s+(\d+) (\d+) (\d+)(?:.*inlined_at (\d+ \d+ \d+))?")
 
+INSTRUCTION_BYTES = 16
+
 # These are `wgmma`, its fence, and a poll of an mbarrier.
 PRODUCT, FENCE, _POLL = "GMMA.", "WARPGROUP.ARRIVE", "SYNCS.PHASECHK"
 _PTX_PRODUCT, _PTX_POLL = re.compile(r"wgmma\.mma_async"), re.compile(r"mbarrier\.(try|test)_wait")

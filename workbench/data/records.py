@@ -347,6 +347,11 @@ class Activity:
     launches: tuple[Launch, ...]
     peak_bytes: int
 
+    @property
+    def launch_count(self) -> int:
+        """The number of launches, with each repeat of a kernel counted."""
+        return sum(each.count for each in self.launches)
+
 
 @dataclass(frozen=True)
 class Saved:

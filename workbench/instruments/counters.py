@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..analysis import inspection
-from ..build.disassembly import FENCE, PRODUCT
+from ..build.disassembly import FENCE, INSTRUCTION_BYTES, PRODUCT
 from ..data.evidence import Accesses, KernelProfile, LineProfile, Profile, summed
 from ..data.records import Record
 from ..data.symbols import is_among, kernel_name
@@ -52,7 +52,6 @@ OPTIONS = ("--section", "SourceCounters", "--metrics", ",".join([*NAMES, *(f"reg
 # A kernel of a few blocks may be sampled only once or twice. With fewer samples than this, no line gets a share.
 LEAST_SAMPLES = 30
 
-_INSTRUCTION_BYTES = 16
 _MOST_SASS_A_LINE = 200
 
 Place = tuple[str | None, int | None]
@@ -150,7 +149,7 @@ def _flops(action: Any) -> dict[str, float]:
         flops[pipe] += count * values * (2 if operation == "fma" else 1)
     if flops["fp16"]:
         executed = _by_instruction(action, "thread_inst_executed_true")
-        texts = ((action.sass_by_pc(_start(action) + at * _INSTRUCTION_BYTES), count) for at, count in executed)
+        texts = ((action.sass_by_pc(_start(action) + at * INSTRUCTION_BYTES), count) for at, count in executed)
         flops["fp16"] = max(flops["fp16"] - 4 * sum(count for text, count in texts if _CONSTANT.search(text)), 0)
     for name, count in _wholes(action, _TENSOR).items():
         formats = name.partition("_dst_")[0]
@@ -163,7 +162,7 @@ def _by_instruction(action: Any, metric: str) -> Iterator[tuple[int, int]]:
         start, addresses = _start(action), found.correlation_ids()
         for instance in range(found.num_instances()):
             if count := found.as_uint64(instance):
-                yield (addresses.as_uint64(instance) - start) // _INSTRUCTION_BYTES, count
+                yield (addresses.as_uint64(instance) - start) // INSTRUCTION_BYTES, count
 
 
 def _start(action: Any) -> int:
@@ -188,7 +187,7 @@ def _reported_code(action: Any, record: Record | None) -> Listing:
     code, start = Listing(), _start(action)
     place: Place = None, None
     fence = place
-    while text := action.sass_by_pc(address := start + len(code) * _INSTRUCTION_BYTES):
+    while text := action.sass_by_pc(address := start + len(code) * INSTRUCTION_BYTES):
         if record and (source := action.source_info(address)):
             place = inspection.python_place(record.candidate, source.file_name(), source.line()) or place
         text = re.sub(r"0x[0-9a-f]{10,}", lambda target: hex(int(target[0], 16) - start), text)
@@ -213,8 +212,9 @@ def _renamed(cycles: dict[str, float], charges: list[Charge]) -> dict[str, float
 
 def _lines(groups: list[tuple[Listing, list[Any]]], charged: list[tuple[Listing, Charge]]) -> tuple[LineProfile, ...]:
     samples = collections.defaultdict[Place, collections.Counter[str]](collections.Counter)
-    for code, each in charged if sum(each.samples for _, each in charged) >= LEAST_SAMPLES else ():
-        samples[code[each.at][0]][each.reason] += each.samples
+    if sum(each.samples for _, each in charged) >= LEAST_SAMPLES:
+        for code, each in charged:
+            samples[code[each.at][0]][each.reason] += each.samples
     accesses = collections.defaultdict[Place, list[int]](lambda: [0] * len(_ACCESSES))
     for code, action in ((code, action) for code, actions in groups for action in actions):
         for position, metric in enumerate(_ACCESSES):

@@ -100,7 +100,7 @@ INSTRUMENT = Instrument("Counters", lambda evidence: evidence.profile, _measure,
 def _launches(subject: Subject, subjects: list[Subject]) -> int:
     """Count the launches of one call. The reference has no record, but each version's record lists its kernels."""
     lists = [subject.record.activity] if subject.record else [e.record.reference_activity for e in subjects if e.record]
-    return max((sum(launch.count for launch in each.launches) for each in lists if each), default=0)
+    return max((each.launch_count for each in lists if each), default=0)
 
 
 def profile(jobs: Sequence[Job], records: Sequence[Record | None]) -> tuple[list[Profile | str], bytes]:

@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from ..build.disassembly import INSTRUCTION_BYTES
 from ..build.instruction_mix import unguarded
 
 # For each stall reason that an earlier instruction causes, this matches the possible causes.
@@ -34,7 +35,6 @@ _REGISTER = re.compile(r"\bR(\d+)(\.64)?")
 _FLAG = re.compile(r"\bP\d\b")
 _WIDTH = re.compile(r"\S*\.(?:(64|128)|MT?88\.(\d))\b")
 _BRANCH = re.compile(r"\bBRA\b.*\b0x([0-9a-f]+)\s*;?\s*$")
-_INSTRUCTION_BYTES = 16
 
 # The search for a cause goes back this many instructions. A tile's unrolled product can lie between a load and its use.
 _REACH = 2000
@@ -85,7 +85,7 @@ def _run_before(sass: Sequence[str], index: int) -> Iterator[int]:
     into the loop.
     """
     branches = ((at, _BRANCH.search(sass[at])) for at in range(index, len(sass)) if "BRA" in sass[at])
-    ends = {int(target[1], 16) // _INSTRUCTION_BYTES: at for at, target in branches if target}
+    ends = {int(target[1], 16) // INSTRUCTION_BYTES: at for at, target in branches if target}
     seen_to = index
     for at in range(index, -1, -1):
         if at < index:

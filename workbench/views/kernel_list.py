@@ -40,7 +40,7 @@ def sentence(found: KernelList) -> str:
 
 def _list(title: str, activity: Activity) -> KernelList:
     launches = sorted(activity.launches, key=lambda launch: -launch.time_us)
-    total_us, count = sum(launch.time_us for launch in launches), sum(launch.count for launch in launches)
+    total_us, count = sum(launch.time_us for launch in launches), activity.launch_count
     if rest := launches[MAX_ROWS:]:
         others = Launch(f"{len(rest)} more", sum(e.count for e in rest), sum(e.time_us for e in rest), False)
         launches[MAX_ROWS:] = [others]
