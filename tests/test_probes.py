@@ -22,6 +22,7 @@ from workbench.probes import census, findings, plan, rewriting, timelines
 from workbench.probes.swapping import Launch
 from workbench.probes.traces import Buffers, Log
 from workbench.store.disk import decode
+from workbench.views import annotated_source
 from workbench.views.figures import picture
 from workbench.worker.protocol import Note
 
@@ -156,6 +157,18 @@ def test_blocks_are_placed_in_time_though_each_clock_has_its_own_start_and_wraps
     log = Log(numpy.array([0, 1, 0, 1]), numpy.array([2**32 - 5, 95, 29_995, 30_095]), starts, numpy.full(4, 40_000))
     begins, ends, cycle_ns = timelines.spans_ns(log, 50.1)
     assert (list(begins), list(ends), cycle_ns) == ([0, 100, 30_000, 30_100], [20_000, 20_100, 50_000, 50_100], 0.5)
+
+
+def test_the_source_view_says_why_no_line_has_a_share(open_study):
+    series = open_study("transpose", sizes={}).recorded()._history.series()
+    version = series.named("tiled")
+    unplaced = replace(version.profile, kernels=(replace(version.profile.kernels[0], lines=()),))
+    flagged = replace(version.evidence.probes.kernels[0], doubt="its blocks run too long")
+    for evidence, words in (
+        (Evidence(profile=unplaced), "so try larger sizes."),
+        (Evidence(probes=Probes(unplaced, (flagged,))), "because its blocks run too long."),
+    ):
+        assert words in annotated_source.html(series, replace(version, evidence=evidence), None)
 
 
 def test_the_views_work_from_stored_probes_and_name_the_instrument(emulated, open_study, tmp_path):

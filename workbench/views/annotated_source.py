@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from ..analysis import stalls
 from ..analysis.series import Series, Version
-from ..data.evidence import Accesses
+from ..data.evidence import Accesses, Evidence
 from . import traffic
 from .figures.stall_bars import COLOURS
 from .machine_code import Listing
@@ -68,13 +68,21 @@ def html(series: Series, version: Version, listing: Listing | None, with_sass: b
         origin = f"from {version.profile.instrument}, {series.source}"
         caption = f"Each line shows the share of the time that warps wait because of it, {origin}."
     else:
-        caption = (
-            f"The {version.profile.instrument} cannot tell which lines warps wait for. That needs a kernel of your own "
-            "that keeps the GPU busy, so try larger sizes."
-        )
+        caption = _why_no_shares(version.evidence)
     caption += f" Only the first {MOST_LINES:,} lines are shown." if candidate.source.count("\n") > MOST_LINES else ""
     most = max((row.share for _, rows in files for row in rows), default=0)
     return page("annotated_source.html", files=files, caption=caption, hottest=most, with_sass=with_sass)
+
+
+def _why_no_shares(evidence: Evidence) -> str:
+    if evidence.profile or not evidence.probes:
+        return (
+            "The counters cannot tell which lines warps wait for. They need a kernel of your own that keeps the GPU "
+            "busy, so try larger sizes."
+        )
+    doubts = (each.doubt for each in evidence.probes.kernels if each.doubt)
+    reason = next(doubts, "this version has no kernel that they can follow")
+    return f"Probes cannot tell which lines warps wait for, because {reason}."
 
 
 def hottest(version: Version) -> tuple[Place, str] | None:
