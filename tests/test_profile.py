@@ -7,6 +7,7 @@ expected value can be worked out by hand.
 import json
 import re
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -131,6 +132,13 @@ def test_a_handful_of_samples_is_put_on_no_line():
     sampled = {"smsp__pcsamp_warps_issue_stalled_wait": [0, 0, counters.LEAST_SAMPLES - 1], "inst_executed": [1]}
     lines = profiles({}, [LAUNCHES[0] | {"by_instruction": sampled}])[0].kernels[0].lines
     assert lines and not any(each.stalls for each in lines)
+
+
+def test_an_extension_that_has_left_the_cache_has_no_code_and_raises_nothing(open_study):
+    record = open_study("linear_leaky_relu").recorded()["fused"].record
+    [build] = record.builds
+    assert build.route == "split" and build.kernels
+    assert profiler._code(replace(record, builds=(replace(build, product="gone"),))) == {}
 
 
 def kernel_with(totals):
