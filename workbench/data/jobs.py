@@ -9,9 +9,10 @@ from .candidate import Candidate
 from .problem import Problem
 
 DEFAULT_TIMEOUT_S = 60.0
+ENERGY_S = 1.5
 
-# Energy is measured for this long, and at most this many times over while the power is unsteady.
-ENERGY_S, ENERGY_ROUNDS = 1.5, 3
+# If the power is unsteady, the energy is measured again. This is the most measurements of one version.
+ENERGY_ROUNDS = 3
 
 # These name the threads that add to a card after its cell has ended.
 FOLLOW_UP_THREADS = REHEARSAL_THREAD, SANITIZER_THREAD = "workbench rehearsal", "workbench sanitizer"
